@@ -1,0 +1,1 @@
+octet_library(octet_dtype HOT SOURCES dtype.cc)

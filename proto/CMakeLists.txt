@@ -1,0 +1,20 @@
+set(generated ${CMAKE_CURRENT_BINARY_DIR})
+
+# Generates the C++ of octet/v1/NAME.proto for each NAME and appends the files to `sources`.
+function(generate_messages sources)
+  foreach(name ${ARGN})
+    set(proto ${CMAKE_CURRENT_SOURCE_DIR}/octet/v1/${name}.proto)
+    set(outputs ${generated}/octet/v1/${name}.pb.cc ${generated}/octet/v1/${name}.pb.h)
+    add_custom_command(
+      OUTPUT ${outputs}
+      COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out ${generated} ${proto}
+      DEPENDS ${proto})
+    list(APPEND ${sources} ${outputs})
+  endforeach()
+  set(${sources} ${${sources}} PARENT_SCOPE)
+endfunction()
+
+# The messages that a rank needs, free of gRPC.
+generate_messages(messages job_spec report rank)
+octet_library(octet_proto SOURCES ${messages} DEPS protobuf::libprotobuf)
+target_include_directories(octet_proto SYSTEM PUBLIC ${generated})

@@ -1,0 +1,7 @@
+add_subdirectory(model)
+add_subdirectory(hub)
+add_subdirectory(checkpoint)
+add_subdirectory(tokenizer)
+add_subdirectory(data)
+add_subdirectory(engine)
+add_subdirectory(daemon)
