@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <span>
+
+#include "common/progress.h"
+#include "common/status.h"
+#include "kernels/dtype.h"
+#include "worker/model/parameters.h"
+
+namespace octet {
+
+// Fills `values` with a parameter's values from `offset_in_parameter` on.
+using ReadValues =
+    std::function<absl::Status(ParameterId, int64_t offset_in_parameter, std::span<float> values)>;
+
+// The most values that one call of ReadValues asks for.
+inline constexpr int64_t kExportChunkValues = int64_t{1} << 22;
+inline constexpr int64_t kExportShardBytes = 5'000'000'000;
+
+// Writes a model that `from_pretrained` loads into the existing, empty `folder`, and syncs it: the
+// weights in `dtype` (F32, BF16 or F16), as shards with an index if they exceed `shard_bytes`, and
+// the config.json and generation_config.json of `source_folder`. `progress` may be empty.
+absl::Status ExportModel(const std::filesystem::path& source_folder, const ParameterTable& table,
+                         DType dtype, const ReadValues& read, const std::filesystem::path& folder,
+                         const ProgressFn& progress, int64_t shard_bytes = kExportShardBytes);
+
+}  // namespace octet

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/status.h"
+#include "worker/checkpoint/safetensors_reader.h"
+#include "worker/model/config.h"
+#include "worker/model/parameters.h"
+
+namespace octet {
+
+// The weights of a Hugging Face model folder: model.safetensors, or the shards that
+// model.safetensors.index.json lists, each tensor in F32, F16 or BF16.
+class PretrainedWeights {
+ public:
+  // Succeeds only if the folder holds exactly the table's parts, in their shapes. A tied model's
+  // lm_head.weight and stored RoPE buffers are allowed and ignored.
+  static absl::StatusOr<PretrainedWeights> Open(const std::filesystem::path& folder,
+                                                const ModelConfig& config,
+                                                const ParameterTable& table);
+
+  // Fills `values` from value `begin` of a part of that table. Safe from several threads.
+  void Read(const ParameterPart& part, int64_t begin, std::span<float> values) const;
+
+ private:
+  PretrainedWeights() = default;
+
+  std::vector<SafetensorsReader> files_;
+  std::map<std::string, size_t> file_of_tensor_;
+};
+
+}  // namespace octet
