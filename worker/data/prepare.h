@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "common/progress.h"
+#include "common/status.h"
+#include "worker/data/dataset.h"
+
+namespace octet {
+
+namespace v1 {
+class JobSpec;
+}
+
+// What the data depends on besides the spec.
+struct DataSettings {
+  int32_t seq_len = 0;
+  int64_t vocab_size = 0;
+  // The model config's. The first ends each document if the tokenizer names no EOS.
+  std::vector<int32_t> eos_token_ids;
+  // A local folder or file, or "bytes". Loaded only if text is met.
+  std::filesystem::path tokenizer;
+  int threads = 1;
+};
+
+struct DataFile {
+  std::filesystem::path path;
+  // Of the content: XXH3, as 32 hexadecimal digits.
+  std::string hash;
+};
+
+struct TrainingData {
+  // Never empty.
+  std::unique_ptr<Dataset> train;
+  // Null if the spec asks for no evaluation.
+  std::unique_ptr<Dataset> eval;
+  // The training files, then the evaluation files.
+  std::vector<DataFile> files;
+  // What was cut, dropped or left out, as lines for the log.
+  std::vector<std::string> notices;
+};
+
+// Finds, checks and tokenises the data of a spec that has its defaults, or takes the tokens from
+// the cache. Every fault in the data shows here, so that reading a sample cannot fail. `progress`
+// may be empty.
+absl::StatusOr<TrainingData> PrepareData(const v1::JobSpec& spec, const DataSettings& settings,
+                                         const ProgressFn& progress);
+
+}  // namespace octet
