@@ -1,0 +1,7 @@
+#include "common/version.h"
+
+namespace octet {
+
+const char* Version() { return OCTET_VERSION; }
+
+}  // namespace octet
