@@ -1,0 +1,55 @@
+#include <google/protobuf/text_format.h>
+
+#include <cassert>
+#include <filesystem>
+
+#include "common/spec/fields.h"
+#include "common/spec/spec.h"
+
+namespace octet {
+namespace {
+
+constexpr const char* kDefaults = R"pb(
+  model { revision: "main" from_scratch: false tokenizer: "" }
+  data { shuffle: true synthetic: false }
+  training { epochs: 1 batch_samples: 32 seed: 42 }
+  optimizer {
+    learning_rate: 1e-5
+    schedule: "cosine"
+    warmup_steps: 0
+    beta1: 0.9
+    beta2: 0.999
+    epsilon: 1e-8
+    weight_decay: 0.01
+    max_grad_norm: 1.0
+  }
+  precision {
+    compute: "auto"
+    weights: "auto"
+    gradients: "auto"
+    moments: "auto"
+    fp8 { format: "hybrid" scaling: "auto" amax_history: 16 margin: 0 }
+  }
+  resources { device: "auto" ranks: 1 }
+  eval { every_steps: 500 max_tokens: 1000000 }
+)pb";
+
+}  // namespace
+
+v1::JobSpec WithDefaults(v1::JobSpec spec) {
+  v1::JobSpec full;
+  [[maybe_unused]] const bool parsed =
+      google::protobuf::TextFormat::ParseFromString(kDefaults, &full);
+  assert(parsed);
+  for (const auto& [first, second] : kExclusiveFields) {
+    if (IsGiven(spec, second) && IsGiven(full, first)) ClearField(full, first);
+  }
+  if (spec.name().empty()) {
+    const std::filesystem::path folder = spec.output_dir();
+    spec.set_name((folder.has_filename() ? folder : folder.parent_path()).filename());
+  }
+  full.MergeFrom(spec);
+  return full;
+}
+
+}  // namespace octet

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "octet/v1/job_spec.pb.h"
+
+// A spec's fields by their dotted names. A name that is passed in must exist.
+
+namespace octet {
+
+// Pairs of which a spec gives at most one. The first is the one that may have a default.
+inline constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kExclusiveFields{{
+    {"data.train", "data.synthetic"},
+    {"data.eval", "data.synthetic"},
+    {"data.eval_fraction", "data.synthetic"},
+    {"data.eval", "data.eval_fraction"},
+    {"training.epochs", "training.steps"},
+    {"training.batch_samples", "training.batch_tokens"},
+    {"optimizer.warmup_steps", "optimizer.warmup_ratio"},
+}};
+
+// Whether the field is a number that means `auto` when it is unset.
+bool IsAutomaticNumber(std::string_view name);
+
+// The names of all values and sections, each section before its content.
+std::vector<std::string> FieldNames();
+
+struct FieldView {
+  // The section that holds the field.
+  const google::protobuf::Message* section;
+  const google::protobuf::FieldDescriptor* field;
+};
+FieldView FindField(const v1::JobSpec& spec, std::string_view name);
+
+// Whether the field is set, and is neither an empty list nor `false`.
+bool IsGiven(const v1::JobSpec& spec, std::string_view name);
+
+void ClearField(v1::JobSpec& spec, std::string_view name);
+
+// The text in quotes, shortened and with anything unprintable escaped, for a message.
+std::string Quoted(std::string_view text);
+
+// Whether the text is UTF-8 without control characters.
+bool IsPlainText(std::string_view text);
+
+}  // namespace octet

@@ -1,0 +1,215 @@
+#include <algorithm>
+#include <climits>
+#include <cmath>
+#include <limits>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "common/spec/fields.h"
+#include "common/spec/spec.h"
+
+namespace octet {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+
+// The engine does its arithmetic in FP32.
+constexpr double kLargestFloat = std::numeric_limits<float>::max();
+constexpr int kMostPaths = 100'000;
+
+// Holds a spec to one rule after another and keeps the first problem. A rule about a value passes
+// when the value is unset.
+class Rules {
+ public:
+  explicit Rules(const v1::JobSpec& spec) : spec_(spec) {}
+
+  const std::optional<SpecProblem>& problem() const { return problem_; }
+
+  // `complaint` continues a sentence that starts with the field's name.
+  void Require(bool holds, const std::string& name, const std::string& complaint) {
+    if (!holds && !problem_) problem_ = SpecProblem{name, absl::StrCat(name, " ", complaint)};
+  }
+
+  void Whole(const std::string& name, int64_t least, int64_t most) {
+    if (!IsGiven(spec_, name)) return;
+    const auto [section, field] = FindField(spec_, name);
+    const int64_t value = field->cpp_type() == FieldDescriptor::CPPTYPE_INT32
+                              ? section->GetReflection()->GetInt32(*section, field)
+                              : section->GetReflection()->GetInt64(*section, field);
+    Require(value >= least, name, absl::StrCat("is ", value, "; it must be at least ", least));
+    Require(value <= most, name, absl::StrCat("is ", value, "; it must be at most ", most));
+  }
+
+  // `range` says in words what `allowed` accepts.
+  void Real(const std::string& name, bool (*allowed)(double), const char* range) {
+    if (!IsGiven(spec_, name)) return;
+    const auto [section, field] = FindField(spec_, name);
+    const double value = section->GetReflection()->GetDouble(*section, field);
+    Require(std::abs(value) <= kLargestFloat, name,
+            absl::StrCat("is ", value, "; it must be a finite number that fits FP32"));
+    Require(allowed(value), name, absl::StrCat("is ", value, "; it must be ", range));
+  }
+
+  void Choice(const std::string& name, const std::vector<std::string>& choices) {
+    if (!IsGiven(spec_, name)) return;
+    const auto [section, field] = FindField(spec_, name);
+    const std::string value = section->GetReflection()->GetString(*section, field);
+    Require(
+        std::ranges::find(choices, value) != choices.end(), name,
+        absl::StrCat("cannot be ", Quoted(value), "; use one of ", absl::StrJoin(choices, ", ")));
+  }
+
+  void Text(const std::string& name, const std::string& value, size_t longest) {
+    Require(value.size() <= longest, name,
+            absl::StrCat("is ", value.size(), " bytes long; it may have at most ", longest));
+    Require(IsPlainText(value), name,
+            absl::StrCat("is ", Quoted(value), "; it must be UTF-8 without control characters"));
+  }
+
+  // `other_forms` ends the message where the field takes more than a path.
+  void Path(const std::string& name, const std::string& value, const char* other_forms = "") {
+    if (problem_) return;
+    Text(name, value, PATH_MAX - 1);
+    Require(
+        value.starts_with('/'), name,
+        absl::StrCat("is ", Quoted(value), "; give an absolute path on the workers", other_forms));
+    for (const absl::string_view part : absl::StrSplit(value, '/')) {
+      Require(part.size() <= NAME_MAX, name, "has a file name of over 255 bytes; shorten it");
+    }
+  }
+
+  void Paths(const std::string& name, const google::protobuf::RepeatedPtrField<std::string>& all) {
+    Require(all.size() <= kMostPaths, name, "lists too many paths; name a folder or a glob");
+    for (const std::string& value : all) Path(name, value);
+  }
+
+ private:
+  const v1::JobSpec& spec_;
+  std::optional<SpecProblem> problem_;
+};
+
+void CheckPlaces(const v1::JobSpec& spec, Rules& rules) {
+  const v1::ModelSpec& model = spec.model();
+  rules.Require(!model.path().empty(), "model.path",
+                "is missing; give a Hugging Face model folder or a Hub id");
+  rules.Require(!spec.data().train().empty() || spec.data().synthetic(), "data.train",
+                "is missing; list the files to train on, or set data.synthetic");
+  rules.Require(!spec.output_dir().empty(), "output_dir",
+                "is missing; name a folder for the results");
+  rules.Text("name", spec.name(), NAME_MAX);
+  rules.Path("output_dir", spec.output_dir());
+  if (!IsHubId(model.path())) rules.Path("model.path", model.path(), ", or a Hub id (owner/name)");
+  if (!model.tokenizer().empty() && model.tokenizer() != kBytesTokenizer &&
+      !IsHubId(model.tokenizer())) {
+    rules.Path("model.tokenizer", model.tokenizer(), ", a Hub id (owner/name) or `bytes`");
+  }
+  rules.Text("model.revision", model.revision(), NAME_MAX);
+  // A revision becomes a path in the Hub's cache.
+  rules.Require(
+      !model.has_revision() || (!model.revision().empty() && !model.revision().starts_with('/') &&
+                                model.revision().find("..") == std::string::npos),
+      "model.revision",
+      absl::StrCat("is ", Quoted(model.revision()), "; give a branch, a tag or a commit"));
+  rules.Paths("data.train", spec.data().train());
+  rules.Paths("data.eval", spec.data().eval());
+}
+
+void CheckNumbers(Rules& rules) {
+  // The upper bounds keep products of these counts inside 64 bits.
+  constexpr int64_t kMostSteps = 1'000'000'000;
+  constexpr int64_t kMostRows = 1 << 24;
+  rules.Whole("data.seq_len", 2, kMostRows);
+  rules.Whole("training.epochs", 1, 1'000'000);
+  rules.Whole("training.steps", 1, kMostSteps);
+  rules.Whole("training.batch_samples", 1, kMostRows);
+  rules.Whole("training.batch_tokens", 1, int64_t{1} << 32);
+  rules.Whole("training.micro_batch_tokens", 1, kMostRows);
+  rules.Whole("training.seed", 0, INT64_MAX);
+  rules.Whole("optimizer.warmup_steps", 0, kMostSteps);
+  rules.Whole("precision.fp8.amax_history", 1, 1024);
+  rules.Whole("precision.fp8.margin", 0, 16);
+  rules.Whole("resources.ranks", 1, INT32_MAX);
+  rules.Whole("eval.every_steps", 0, kMostSteps);
+  rules.Whole("eval.max_tokens", 1, INT64_MAX);
+
+  for (const char* name : {"data.eval_fraction", "optimizer.beta1", "optimizer.beta2"}) {
+    rules.Real(
+        name, [](double value) { return value >= 0 && value < 1; }, "at least 0 and below 1");
+  }
+  for (const char* name :
+       {"optimizer.learning_rate", "optimizer.weight_decay", "optimizer.max_grad_norm"}) {
+    rules.Real(
+        name, [](double value) { return value >= 0; }, "at least 0");
+  }
+  rules.Real(
+      "optimizer.warmup_ratio", [](double value) { return value >= 0 && value <= 1; },
+      "from 0 to 1");
+  rules.Real(
+      "optimizer.epsilon", [](double value) { return static_cast<float>(value) > 0; },
+      "above 0, also in FP32");
+}
+
+void CheckChoices(Rules& rules) {
+  rules.Choice("optimizer.schedule", {"constant", "linear", "cosine", "wsd"});
+  rules.Choice("precision.compute", {"auto", "fp32", "bf16", "fp8"});
+  for (const char* name : {"precision.weights", "precision.gradients", "precision.moments"}) {
+    rules.Choice(name, {"auto", "fp32", "bf16"});
+  }
+  rules.Choice("precision.fp8.format", {"hybrid", "e4m3"});
+  rules.Choice("precision.fp8.scaling", {"auto", "current", "delayed"});
+  rules.Choice("resources.device", {"auto", "cuda", "cpu"});
+}
+
+void CheckCombinations(const v1::JobSpec& spec, Rules& rules) {
+  for (const auto& [first, second] : kExclusiveFields) {
+    rules.Require(!IsGiven(spec, first) || !IsGiven(spec, second), std::string(second),
+                  absl::StrCat("and ", std::string(first), " exclude each other; keep one"));
+  }
+  rules.Require(!spec.data().synthetic() || spec.training().has_steps(), "data.synthetic",
+                "has no end and no epochs; set training.steps");
+  rules.Require(spec.resources().ranks() <= 1, "resources.ranks",
+                absl::StrCat("is ", spec.resources().ranks(),
+                             ", but this version trains on one rank; set it to 1"));
+
+  const v1::PrecisionSpec& precision = spec.precision();
+  if (precision.compute() != "fp32") return;
+  const char* only_fp32 = "is bf16, but precision.compute fp32 stores only FP32; change either";
+  rules.Require(precision.weights() != "bf16", "precision.weights", only_fp32);
+  rules.Require(precision.gradients() != "bf16", "precision.gradients", only_fp32);
+  rules.Require(precision.moments() != "bf16", "precision.moments", only_fp32);
+  rules.Require(spec.resources().device() != "cuda", "precision.compute",
+                "fp32 runs only on the CPU, but resources.device is cuda; use bf16 or fp8, or "
+                "set the device to cpu");
+}
+
+}  // namespace
+
+bool IsHubId(std::string_view text) {
+  const auto is_name = [](std::string_view part) {
+    return !part.empty() && part.size() <= 96 && part[0] != '.' && part[0] != '-' &&
+           std::ranges::all_of(part, [](char letter) {
+             return absl::ascii_isalnum(letter) || letter == '-' || letter == '_' || letter == '.';
+           });
+  };
+  const size_t slash = text.find('/');
+  return slash != std::string_view::npos && is_name(text.substr(0, slash)) &&
+         is_name(text.substr(slash + 1));
+}
+
+std::optional<SpecProblem> FindProblem(const v1::JobSpec& spec) {
+  Rules rules(spec);
+  CheckPlaces(spec, rules);
+  CheckNumbers(rules);
+  CheckChoices(rules);
+  CheckCombinations(spec, rules);
+  return rules.problem();
+}
+
+absl::Status ValidateSpec(const v1::JobSpec& spec) {
+  const std::optional<SpecProblem> problem = FindProblem(spec);
+  return problem ? absl::InvalidArgumentError(problem->message) : absl::OkStatus();
+}
+
+}  // namespace octet
