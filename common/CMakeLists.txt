@@ -4,5 +4,7 @@ octet_library(octet_base
 set_source_files_properties(version.cc PROPERTIES
   COMPILE_DEFINITIONS OCTET_VERSION="${PROJECT_VERSION}")
 
+octet_library(octet_json SOURCES json_object.cc DEPS octet_base nlohmann_json::nlohmann_json)
+
 add_subdirectory(spec)
 add_subdirectory(rpc)

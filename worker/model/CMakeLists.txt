@@ -1,3 +1,3 @@
 octet_library(octet_model_description
-  SOURCES parameters.cc
-  DEPS octet_base nlohmann_json::nlohmann_json)
+  SOURCES config.cc config_fields.cc config_rope.cc parameters.cc
+  DEPS octet_json)
