@@ -18,8 +18,8 @@ namespace octet {
 // model.safetensors.index.json lists, each tensor in F32, F16 or BF16.
 class PretrainedWeights {
  public:
-  // Succeeds only if the folder holds exactly the table's parts, in their shapes. A tied model's
-  // lm_head.weight and stored RoPE buffers are allowed and ignored.
+  // Succeeds only if the folder holds exactly the table's parts, in their shapes. Stored RoPE
+  // buffers are ignored. A tied matrix may be there under either name, or under both if equal.
   static absl::StatusOr<PretrainedWeights> Open(const std::filesystem::path& folder,
                                                 const ModelConfig& config,
                                                 const ParameterTable& table);
@@ -31,7 +31,7 @@ class PretrainedWeights {
   PretrainedWeights() = default;
 
   std::vector<SafetensorsReader> files_;
-  std::map<std::string, size_t> file_of_tensor_;
+  std::map<std::string, StoredTensor> parts_;
 };
 
 }  // namespace octet

@@ -1,0 +1,137 @@
+#include "worker/checkpoint/export.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cassert>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/str_format.h"
+#include "common/files.h"
+#include "common/json_object.h"
+#include "worker/checkpoint/safetensors_writer.h"
+#include "worker/checkpoint/weight_index.h"
+#include "worker/model/config_rope.h"
+
+namespace octet {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+struct PartOf {
+  ParameterId parameter;
+  const ParameterPart* part;
+};
+using Shard = std::vector<PartOf>;
+
+// A tensor is never split, so one that exceeds `shard_bytes` has a shard to itself.
+std::vector<Shard> PlanShards(const ParameterTable& table, DType dtype, int64_t shard_bytes) {
+  std::vector<Shard> shards;
+  int64_t room = 0;
+  for (ParameterId id = 0; id < std::ssize(table.all); ++id) {
+    for (const ParameterPart& part : table.all[id].parts) {
+      const int64_t bytes = part.size() * SizeOf(dtype);
+      if (bytes > room) {
+        shards.emplace_back();
+        room = shard_bytes;
+      }
+      shards.back().push_back({id, &part});
+      room -= bytes;
+    }
+  }
+  return shards;
+}
+
+absl::Status WriteShard(const Shard& shard, DType dtype, const ReadValues& read,
+                        const fs::path& path, const std::function<void(int64_t)>& count_bytes) {
+  std::vector<TensorDeclaration> tensors;
+  for (const PartOf& each : shard) tensors.push_back({each.part->name, dtype, each.part->shape});
+  OCTET_ASSIGN_OR_RETURN(SafetensorsWriter writer, SafetensorsWriter::Create(path, tensors));
+  std::vector<float> values;
+  std::string bytes;
+  for (const auto& [parameter, part] : shard) {
+    for (int64_t done = 0; done < part->size(); done += kExportChunkValues) {
+      const int64_t count = std::min(kExportChunkValues, part->size() - done);
+      values.resize(count);
+      bytes.resize(count * SizeOf(dtype));
+      OCTET_RETURN_IF_ERROR(read(parameter, part->offset + done, values));
+      Encode(values.data(), count, dtype, bytes.data());
+      OCTET_RETURN_IF_ERROR(writer.Append(bytes));
+      count_bytes(std::ssize(bytes));
+    }
+  }
+  return writer.Finish();
+}
+
+absl::Status WriteJson(const json& document, const fs::path& path) {
+  return WriteFileAtomically(path, document.dump(2) + "\n");
+}
+
+absl::Status WriteConfig(const fs::path& source, DType dtype, const fs::path& target) {
+  OCTET_ASSIGN_OR_RETURN(json config, ReadJsonObject(source));
+  config["dtype"] = dtype == DType::kF32   ? "float32"
+                    : dtype == DType::kF16 ? "float16"
+                                           : "bfloat16";
+  config["torch_dtype"] = config["dtype"];
+  // These point at the source's folder and at code that is not exported.
+  config.erase("_name_or_path");
+  config.erase("auto_map");
+
+  // transformers 5 reads both spellings. Version 4 would ignore `rope_parameters` without a word
+  // and run with a base of 10,000.
+  OCTET_ASSIGN_OR_RETURN(json rope, ReadRopeSettings(config));
+  config.erase("rope_parameters");
+  config["rope_theta"] = rope["rope_theta"];
+  rope.erase("rope_theta");
+  config["rope_scaling"] = rope["rope_type"] == "default" ? json() : rope;
+  return WriteJson(config, target);
+}
+
+absl::Status CopyIfPresent(const fs::path& source, const fs::path& target) {
+  const absl::StatusOr<std::string> bytes = ReadFile(source);
+  if (absl::IsNotFound(bytes.status())) return absl::OkStatus();
+  OCTET_RETURN_IF_ERROR(bytes.status());
+  return WriteFileAtomically(target, *bytes);
+}
+
+}  // namespace
+
+absl::Status ExportModel(const fs::path& source_folder, const ParameterTable& table, DType dtype,
+                         const ReadValues& read, const fs::path& folder, const ProgressFn& progress,
+                         int64_t shard_bytes) {
+  assert(dtype == DType::kF32 || dtype == DType::kBF16 || dtype == DType::kF16);
+  const int64_t total_bytes = table.Count() * SizeOf(dtype);
+  int64_t done_bytes = 0;
+  const auto count_bytes = [&](int64_t bytes) {
+    done_bytes += bytes;
+    if (progress) progress("exporting the model", done_bytes, total_bytes, "bytes");
+  };
+
+  // The weights go first: they are the part that cannot be made again.
+  const std::vector<Shard> shards = PlanShards(table, dtype, shard_bytes);
+  json index;
+  for (size_t i = 0; i < shards.size(); ++i) {
+    const std::string name = shards.size() == 1 ? kWeightsFile
+                                                : absl::StrFormat("model-%05d-of-%05d.safetensors",
+                                                                  i + 1, shards.size());
+    OCTET_RETURN_IF_ERROR(WriteShard(shards[i], dtype, read, folder / name, count_bytes));
+    for (const PartOf& each : shards[i]) index["weight_map"][each.part->name] = name;
+  }
+  if (shards.size() > 1) {
+    index["metadata"]["total_parameters"] = table.Count();
+    index["metadata"]["total_size"] = total_bytes;
+    OCTET_RETURN_IF_ERROR(WriteJson(index, folder / kWeightIndexFile));
+  }
+  OCTET_RETURN_IF_ERROR(WriteConfig(source_folder / "config.json", dtype, folder / "config.json"));
+  OCTET_RETURN_IF_ERROR(
+      CopyIfPresent(source_folder / "generation_config.json", folder / "generation_config.json"));
+
+  OCTET_ASSIGN_OR_RETURN(const Descriptor entries,
+                         Descriptor::Open(folder, O_RDONLY | O_DIRECTORY));
+  if (fsync(entries.get()) != 0) return FileError("write", folder);
+  return absl::OkStatus();
+}
+
+}  // namespace octet

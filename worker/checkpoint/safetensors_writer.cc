@@ -1,0 +1,76 @@
+#include "worker/checkpoint/safetensors_writer.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cassert>
+#include <nlohmann/json.hpp>
+
+namespace octet {
+namespace {
+
+const char* StoredNameOf(DType dtype) {
+  switch (dtype) {
+    case DType::kF32:
+      return "F32";
+    case DType::kBF16:
+      return "BF16";
+    case DType::kF16:
+      return "F16";
+    case DType::kE4M3:
+      return "F8_E4M3";
+    case DType::kE5M2:
+      return "F8_E5M2";
+    case DType::kI32:
+      return "I32";
+  }
+  __builtin_unreachable();
+}
+
+}  // namespace
+
+int64_t TensorDeclaration::bytes() const {
+  int64_t total = SizeOf(dtype);
+  for (const int64_t size : shape) total *= size;
+  return total;
+}
+
+absl::StatusOr<SafetensorsWriter> SafetensorsWriter::Create(
+    const std::filesystem::path& path, const std::vector<TensorDeclaration>& tensors) {
+  SafetensorsWriter writer;
+  writer.path_ = path;
+  nlohmann::json entries;
+  // transformers 4 refuses a file that does not name its framework.
+  entries["__metadata__"]["format"] = "pt";
+  for (const TensorDeclaration& tensor : tensors) {
+    assert(!entries.contains(tensor.name));
+    nlohmann::json& entry = entries[tensor.name];
+    entry["dtype"] = StoredNameOf(tensor.dtype);
+    entry["shape"] = tensor.shape;
+    entry["data_offsets"] = {writer.bytes_left_, writer.bytes_left_ + tensor.bytes()};
+    writer.bytes_left_ += tensor.bytes();
+  }
+  std::string header = entries.dump();
+  // Aligns the data for readers that use it in place.
+  header.resize((header.size() + 7) / 8 * 8, ' ');
+  const uint64_t length = header.size();
+  header.insert(0, reinterpret_cast<const char*>(&length), sizeof length);
+
+  OCTET_ASSIGN_OR_RETURN(writer.file_, Descriptor::Open(path, O_WRONLY | O_CREAT | O_EXCL));
+  OCTET_RETURN_IF_ERROR(WriteAll(writer.file_.get(), header, path));
+  return writer;
+}
+
+absl::Status SafetensorsWriter::Append(std::string_view bytes) {
+  assert(std::ssize(bytes) <= bytes_left_);
+  bytes_left_ -= std::ssize(bytes);
+  return WriteAll(file_.get(), bytes, path_);
+}
+
+absl::Status SafetensorsWriter::Finish() {
+  assert(bytes_left_ == 0);
+  if (fsync(file_.get()) != 0) return FileError("write", path_);
+  return absl::OkStatus();
+}
+
+}  // namespace octet
