@@ -1,0 +1,280 @@
+#!/usr/bin/env python3
+"""Write tests/golden: a tiny model of each family and what transformers makes of it in ten steps.
+
+    make_goldens.py [FOLDER]
+
+Needs torch, transformers 5 and PyYAML. Each family's folder is a checkpoint with three more
+files: train.jsonl, job.yaml (a spec that lacks only `output_dir`) and expected.json. The models
+are built so that a mistake shows: attention is far from uniform, no norm is 1 and no bias 0, and
+windows and RoPE scaling take effect within a sample.
+"""
+
+import argparse
+import json
+import math
+import random
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+import yaml
+from transformers import AutoConfig, AutoModelForCausalLM
+
+STEPS = 10
+BATCH_SAMPLES = 4
+SEQ_LEN = 48
+MASKED = -100
+OPTIMIZER = {
+    "learning_rate": 0.003,
+    "beta1": 0.9,
+    "beta2": 0.95,
+    "epsilon": 1e-8,
+    "weight_decay": 0.1,
+    "max_grad_norm": 1.0,
+}
+SHARED_CONFIG = {
+    "num_hidden_layers": 2,
+    "max_position_embeddings": 64,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+
+Row = dict[str, list[int]]
+
+
+@dataclass(frozen=True)
+class Family:
+    config: dict[str, Any]
+    stored_as: torch.dtype
+    schedule: dict[str, Any]
+    max_shard_size: str = "1GB"
+
+
+FAMILIES = {
+    "llama2": Family(
+        {
+            "model_type": "llama",
+            "vocab_size": 97,
+            "hidden_size": 32,
+            "intermediate_size": 80,
+            "num_attention_heads": 2,
+            "rms_norm_eps": 1e-5,
+            "pad_token_id": 0,
+        },
+        torch.float16,
+        {"schedule": "cosine", "warmup_steps": 2},
+    ),
+    "llama3": Family(
+        {
+            "model_type": "llama",
+            "vocab_size": 101,
+            "hidden_size": 64,
+            "intermediate_size": 96,
+            "num_attention_heads": 4,
+            "num_key_value_heads": 2,
+            "rms_norm_eps": 1e-5,
+            "eos_token_id": [2, 3],
+            # One wave is kept, two are blended and five are slowed.
+            "rope_parameters": {
+                "rope_type": "llama3",
+                "rope_theta": 500.0,
+                "factor": 8.0,
+                "low_freq_factor": 1.0,
+                "high_freq_factor": 4.0,
+                "original_max_position_embeddings": 32,
+            },
+        },
+        torch.bfloat16,
+        {"schedule": "linear", "warmup_steps": 3},
+        max_shard_size="60KB",
+    ),
+    "smollm2": Family(
+        {
+            "model_type": "llama",
+            "vocab_size": 99,
+            "hidden_size": 64,
+            "intermediate_size": 80,
+            "num_attention_heads": 4,
+            "num_key_value_heads": 1,
+            "rms_norm_eps": 1e-5,
+            "tie_word_embeddings": True,
+            "pad_token_id": 2,
+            "rope_parameters": {"rope_type": "default", "rope_theta": 100000.0},
+        },
+        torch.bfloat16,
+        {"schedule": "constant", "warmup_steps": 2},
+    ),
+    "mistral": Family(
+        {
+            "model_type": "mistral",
+            "vocab_size": 103,
+            "hidden_size": 32,
+            "intermediate_size": 48,
+            "num_attention_heads": 4,
+            "num_key_value_heads": 2,
+            "head_dim": 16,
+            "sliding_window": 11,
+            "rms_norm_eps": 1e-2,
+        },
+        torch.float32,
+        {"schedule": "cosine", "warmup_ratio": 0.25},
+    ),
+    "qwen2": Family(
+        {
+            "model_type": "qwen2",
+            "vocab_size": 107,
+            "hidden_size": 64,
+            "intermediate_size": 64,
+            "num_attention_heads": 4,
+            "num_key_value_heads": 2,
+            "tie_word_embeddings": True,
+            "rope_parameters": {"rope_type": "default", "rope_theta": 1000000.0},
+        },
+        torch.float32,
+        {"schedule": "linear", "warmup_steps": 1},
+    ),
+}
+
+
+def write_checkpoint(family: Family, folder: Path) -> None:
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**SHARED_CONFIG | family.config))
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if "norm" in name:
+                weight.uniform_(0.5, 1.5)
+            elif name.endswith("bias"):
+                weight.normal_(std=0.3)
+            else:
+                gain = 1.5 if "q_proj" in name or "k_proj" in name else 1.0
+                weight.normal_(std=gain / math.sqrt(weight.shape[1]))
+    model.to(family.stored_as).save_pretrained(folder, max_shard_size=family.max_shard_size)
+
+
+def make_rows(vocab_size: int, rng: random.Random) -> list[Row]:
+    """Low ids are common, so the padding ids occur and there is something to learn."""
+    odds = [1 / (3 + token) for token in range(vocab_size)]
+    lengths = [SEQ_LEN, 2] + [rng.randint(5, SEQ_LEN) for _ in range(STEPS * BATCH_SAMPLES - 2)]
+    rows = []
+    for number, length in enumerate(lengths):
+        ids = rng.choices(range(vocab_size), odds, k=length)
+        row = {"input_ids": ids}
+        if number == 0:
+            ids[1:4] = [0, 2, vocab_size - 1]
+        elif number % 3 == 2:
+            prompt = rng.randint(1, length - 2)
+            answer = [MASKED if rng.random() < 0.2 else token for token in ids[prompt:-1]]
+            row["labels"] = [MASKED] * prompt + answer + ids[-1:]
+        rows.append(row)
+    return rows
+
+
+def targets_of(row: Row) -> torch.Tensor:
+    return torch.tensor(row.get("labels", row["input_ids"])[1:])
+
+
+def logits_of(model: Any, row: Row) -> torch.Tensor:
+    logits: torch.Tensor = model(input_ids=torch.tensor([row["input_ids"]])).logits[0]
+    return logits
+
+
+def token_losses(model: Any, row: Row) -> torch.Tensor:
+    logits = logits_of(model, row)[:-1]
+    return torch.nn.functional.cross_entropy(logits, targets_of(row), reduction="none")
+
+
+def make_optimizer(model: Any, schedule: dict[str, Any]) -> tuple[Any, Any]:
+    weights = list(model.parameters())
+    optimizer = torch.optim.AdamW(
+        [
+            {"params": [weight for weight in weights if weight.dim() > 1]},
+            {"params": [weight for weight in weights if weight.dim() == 1], "weight_decay": 0.0},
+        ],
+        lr=OPTIMIZER["learning_rate"],
+        betas=(OPTIMIZER["beta1"], OPTIMIZER["beta2"]),
+        eps=OPTIMIZER["epsilon"],
+        weight_decay=OPTIMIZER["weight_decay"],
+    )
+    name = schedule["schedule"].replace("constant", "constant_with_warmup")
+    warmup = schedule.get("warmup_steps") or math.ceil(STEPS * schedule["warmup_ratio"])
+    return optimizer, transformers.get_scheduler(name, optimizer, warmup, STEPS)
+
+
+def train(folder: Path, rows: list[Row], schedule: dict[str, Any]) -> dict[str, Any]:
+    model: Any = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, attn_implementation="eager"
+    ).train()
+    expected: dict[str, Any] = {
+        "parameters": model.num_parameters(),
+        "rope_frequencies": model.model.rotary_emb.inv_freq.tolist(),
+        "first_sample_token_losses": token_losses(model, rows[0]).tolist(),
+        "first_sample_logits_last_position": logits_of(model, rows[0])[-1].tolist(),
+        "initial_weight_norms": weight_norms(model),
+    }
+    optimizer, scheduler = make_optimizer(model, schedule)
+    for step in range(STEPS):
+        batch = rows[step * BATCH_SAMPLES : (step + 1) * BATCH_SAMPLES]
+        targets = sum(int((targets_of(row) != MASKED).sum()) for row in batch)
+        loss = torch.cat([token_losses(model, row) for row in batch]).sum() / targets
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), OPTIMIZER["max_grad_norm"])
+        assert norm > OPTIMIZER["max_grad_norm"], "clipping must take effect"
+        facts = {
+            "loss": loss.item(),
+            "grad_norm": norm.item(),
+            "learning_rate": scheduler.get_last_lr()[0],
+            "target_tokens": targets,
+        }
+        for key, value in facts.items():
+            expected.setdefault(key, []).append(value)
+        optimizer.step()
+        scheduler.step()
+        optimizer.zero_grad()
+    return expected | {"final_weight_norms": weight_norms(model)}
+
+
+def weight_norms(model: Any) -> dict[str, float]:
+    return {name: weight.double().norm().item() for name, weight in model.named_parameters()}
+
+
+def job_spec(name: str, schedule: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "name": f"golden-{name}",
+        "model": {"path": "."},
+        "data": {"train": ["train.jsonl"], "seq_len": SEQ_LEN, "shuffle": False},
+        "training": {"steps": STEPS, "batch_samples": BATCH_SAMPLES},
+        "optimizer": OPTIMIZER | schedule,
+        "precision": {"compute": "fp32"},
+        "resources": {"device": "cpu"},
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", type=Path, nargs="?", default=Path(__file__).parent / "../golden")
+    root = parser.parse_args().folder
+    torch.set_num_threads(1)
+    transformers.logging.disable_progress_bar()
+    for seed, (name, family) in enumerate(FAMILIES.items()):
+        folder = root / name
+        if (folder / "expected.json").exists():
+            shutil.rmtree(folder)
+        torch.manual_seed(seed)
+        write_checkpoint(family, folder)
+        rows = make_rows(family.config["vocab_size"], random.Random(seed))
+        lines = [json.dumps(row, separators=(",", ":")) + "\n" for row in rows]
+        (folder / "train.jsonl").write_text("".join(lines))
+        spec = job_spec(name, family.schedule)
+        (folder / "job.yaml").write_text(yaml.safe_dump(spec, sort_keys=False))
+        expected = train(folder, rows, family.schedule)
+        entries = [f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in expected.items()]
+        (folder / "expected.json").write_text("{\n" + ",\n".join(entries) + "\n}\n")
+        print(f"{name}: loss {expected['loss'][0]:.4f} to {expected['loss'][-1]:.4f}")
+
+
+if __name__ == "__main__":
+    main()
