@@ -6,6 +6,7 @@
 
 #include "common/progress.h"
 #include "common/status.h"
+#include "worker/hub/hub_settings.h"
 
 namespace octet {
 
@@ -25,8 +26,8 @@ struct ModelFolder {
 // Hub id, whose `wanted` files at `revision` (a branch, tag or commit; empty means main) are
 // fetched into the cache that huggingface_hub uses, all from one commit. The cache serves alone
 // when the Hub cannot be reached. Several processes may ask at once. `progress` may be empty.
-absl::StatusOr<ModelFolder> ResolveModel(const std::string& path_or_id, const std::string& revision,
-                                         const std::vector<HubFiles>& wanted,
-                                         const ProgressFn& progress);
+absl::StatusOr<ModelFolder> ResolveModel(
+    const std::string& path_or_id, const std::string& revision, const std::vector<HubFiles>& wanted,
+    const ProgressFn& progress, const HubSettings& settings = HubSettings::FromEnvironment());
 
 }  // namespace octet

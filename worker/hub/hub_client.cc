@@ -1,0 +1,213 @@
+#include "worker/hub/hub_client.h"
+
+#include <fcntl.h>
+#include <openssl/evp.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <thread>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "common/files.h"
+
+namespace octet {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kMaxTries = 5;
+constexpr int kMaxRedirects = 10;
+constexpr size_t kSha1Digits = 40;
+constexpr size_t kSha256Digits = 64;
+
+bool IsHash(const std::string& text, size_t digits) {
+  return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string::npos;
+}
+
+// Empty unless the ETag can be a file name.
+std::string BareEtag(std::string etag) {
+  if (etag.starts_with("W/")) etag.erase(0, 2);
+  std::erase(etag, '"');
+  const auto is_plain = [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '_'; };
+  return etag.size() <= 128 && std::all_of(etag.begin(), etag.end(), is_plain) ? etag : "";
+}
+
+// A mirror's ETag may be no hash; the size is then all that can be checked.
+absl::StatusOr<bool> MatchesEtag(const fs::path& path, const std::string& etag) {
+  const bool is_git_object = IsHash(etag, kSha1Digits);
+  if (!is_git_object && !IsHash(etag, kSha256Digits)) return true;
+  OCTET_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+  const std::string prefix = is_git_object ? absl::StrCat("blob ", file.bytes().size()) + '\0' : "";
+
+  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+  unsigned size = 0;
+  if (EVP_DigestInit(hash.get(), is_git_object ? EVP_sha1() : EVP_sha256()) != 1 ||
+      EVP_DigestUpdate(hash.get(), prefix.data(), prefix.size()) != 1 ||
+      EVP_DigestUpdate(hash.get(), file.bytes().data(), file.bytes().size()) != 1 ||
+      EVP_DigestFinal(hash.get(), digest.data(), &size) != 1) {
+    return absl::InternalError("OpenSSL cannot hash " + path.string());
+  }
+  return absl::BytesToHexString({reinterpret_cast<const char*>(digest.data()), size}) == etag;
+}
+
+int64_t SizeOrZero(const fs::path& path) {
+  std::error_code error;
+  const auto size = static_cast<int64_t>(fs::file_size(path, error));
+  return error ? 0 : size;
+}
+
+}  // namespace
+
+bool IsCommitHash(const std::string& revision) { return IsHash(revision, kSha1Digits); }
+
+absl::StatusOr<HttpResponse> HubClient::Send(const std::string& revision, const std::string& name,
+                                             HttpRequest request) const {
+  request.url = absl::StrCat(settings_.endpoint, "/", repo_, "/resolve/",
+                             EscapeUrlSegment(revision), "/", EscapeUrlSegment(name));
+  request.ca_bundle = settings_.ca_bundle;
+  std::map<std::string, std::string> earlier_facts;
+  for (int hop = 0; hop <= kMaxRedirects; ++hop) {
+    const bool is_endpoint = OriginOf(request.url) == OriginOf(settings_.endpoint);
+    request.bearer_token = is_endpoint ? settings_.token : "";
+    OCTET_ASSIGN_OR_RETURN(HttpResponse response, SendHttp(request));
+    // The Hub describes a file in its redirect to the storage host, which knows none of this.
+    for (const char* fact : {"x-repo-commit", "x-linked-etag", "x-linked-size"}) {
+      if (response.headers.contains(fact)) earlier_facts.emplace(fact, response.Header(fact));
+    }
+    for (const auto& [fact, value] : earlier_facts) response.headers[fact] = value;
+    const bool is_described = !request.on_body && earlier_facts.size() == 3;
+    if (response.redirect_url.empty() || is_described) return response;
+    request.url = response.redirect_url;
+  }
+  return absl::UnavailableError(OriginOf(settings_.endpoint) + " redirects without end");
+}
+
+absl::Status HubClient::ErrorOf(const HttpResponse& response, const std::string& revision) const {
+  const std::string reason = response.Header("x-error-code");
+  const char* token_advice = settings_.token.empty()
+                                 ? "set HF_TOKEN where the worker runs"
+                                 : "check that the worker's HF_TOKEN is valid and may read it";
+  if (reason == "GatedRepo") {
+    return absl::PermissionDeniedError(
+        absl::StrCat("it is gated; ask for access on its page on the Hub, and ", token_advice));
+  }
+  if (reason == "RevisionNotFound") {
+    return absl::NotFoundError(absl::StrCat("it has no revision `", revision,
+                                            "`; set model.revision to a branch, tag or commit"));
+  }
+  if (reason == "RepoNotFound" || response.code == 401 || response.code == 403) {
+    return absl::NotFoundError(absl::StrCat(
+        "there is no such folder, and the Hub shows no such model (HTTP ", response.code,
+        "); check the spelling, or if the model is private, ", token_advice));
+  }
+  const bool may_pass = response.code == 408 || response.code == 429 || response.code >= 500;
+  return {may_pass ? absl::StatusCode::kUnavailable : absl::StatusCode::kUnknown,
+          absl::StrCat(OriginOf(settings_.endpoint), " answered HTTP ", response.code)};
+}
+
+bool HubClient::WaitToRetry(const absl::Status& status, int failures) const {
+  if (!absl::IsUnavailable(status) || failures >= kMaxTries) return false;
+  std::this_thread::sleep_for(settings_.first_retry_delay * (1 << (failures - 1)));
+  return true;
+}
+
+absl::StatusOr<RemoteFile> HubClient::LookUpOnce(const std::string& revision,
+                                                 const std::string& name) const {
+  OCTET_ASSIGN_OR_RETURN(const HttpResponse response,
+                         Send(revision, name, {.silence_timeout = settings_.lookup_timeout}));
+  RemoteFile file{.name = name, .commit = response.Header("x-repo-commit")};
+  if (!IsCommitHash(file.commit)) file.commit.clear();
+  const std::string reason = response.Header("x-error-code");
+  if (response.code == 404 && (reason.empty() || reason == "EntryNotFound")) return file;
+  if (response.code >= 400) return ErrorOf(response, revision);
+
+  const auto linked_or = [&](const char* linked, const char* own) {
+    return response.Header(response.headers.contains(linked) ? linked : own);
+  };
+  file.exists = true;
+  file.etag = BareEtag(linked_or("x-linked-etag", "etag"));
+  if (file.commit.empty() || file.etag.empty() ||
+      !absl::SimpleAtoi(linked_or("x-linked-size", "content-length"), &file.size) ||
+      file.size < 0) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(OriginOf(settings_.endpoint), " gave no commit, ETag and size for ", name,
+                     "; check HF_ENDPOINT and any proxy on the way"));
+  }
+  if (IsCommitHash(revision) && file.commit != revision) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(OriginOf(settings_.endpoint), " offers ", name, " of commit ", file.commit,
+                     " in place of ", revision, "; check model.revision and HF_ENDPOINT"));
+  }
+  return file;
+}
+
+absl::StatusOr<RemoteFile> HubClient::LookUp(const std::string& revision, const std::string& name,
+                                             bool retry) const {
+  for (int failures = 1;; ++failures) {
+    absl::StatusOr<RemoteFile> file = LookUpOnce(revision, name);
+    if (!retry || !WaitToRetry(file.status(), failures)) return file;
+  }
+}
+
+absl::Status HubClient::DownloadRest(const RemoteFile& file, const fs::path& partial,
+                                     const std::function<void(int64_t)>& on_progress) const {
+  OCTET_ASSIGN_OR_RETURN(const Descriptor out,
+                         Descriptor::Open(partial, O_WRONLY | O_CREAT | O_APPEND));
+  int64_t size = SizeOrZero(partial);
+  const auto start_over = [&] {
+    size = 0;
+    return ftruncate(out.get(), 0) == 0 ? absl::OkStatus() : FileError("write", partial);
+  };
+  bool is_first_piece = true;
+  const auto on_body = [&](const HttpResponse& response, std::string_view bytes) {
+    if (std::exchange(is_first_piece, false) && response.code != 206) {
+      OCTET_RETURN_IF_ERROR(start_over());
+    }
+    size += std::ssize(bytes);
+    if (size > file.size) return absl::UnavailableError("it is longer than the Hub announced");
+    on_progress(size);
+    return WriteAll(out.get(), bytes, partial);
+  };
+
+  if (size < file.size) {
+    const HttpRequest request{
+        .silence_timeout = settings_.download_timeout, .first_byte = size, .on_body = on_body};
+    OCTET_ASSIGN_OR_RETURN(const HttpResponse response, Send(file.commit, file.name, request));
+    if (!response.ok()) return ErrorOf(response, file.commit);
+    if (size < file.size) return absl::UnavailableError("it is shorter than the Hub announced");
+  }
+  OCTET_ASSIGN_OR_RETURN(const bool matches, MatchesEtag(partial, file.etag));
+  if (!matches || size != file.size) {
+    OCTET_RETURN_IF_ERROR(start_over());
+    return absl::DataLossError("it does not match its hash; check HF_ENDPOINT and any proxy");
+  }
+  return fsync(out.get()) == 0 ? absl::OkStatus() : FileError("write", partial);
+}
+
+absl::Status HubClient::Download(const RemoteFile& file, const fs::path& partial,
+                                 const std::function<void(int64_t)>& on_progress) const {
+  int64_t furthest = SizeOrZero(partial);
+  bool may_start_over = true;
+  int failures = 0;
+  while (true) {
+    const absl::Status status = DownloadRest(file, partial, on_progress);
+    // What an earlier run left may have been the damaged part.
+    if (absl::IsDataLoss(status) && std::exchange(may_start_over, false)) {
+      furthest = 0;
+      continue;
+    }
+    // A bad link may break often; only tries that get no further count against it.
+    const int64_t size = SizeOrZero(partial);
+    failures = size > furthest ? 1 : failures + 1;
+    furthest = std::max(furthest, size);
+    if (!WaitToRetry(status, failures)) return At("downloading " + file.name, status);
+  }
+}
+
+}  // namespace octet

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+
+#include "common/status.h"
+
+namespace octet {
+
+// One model's folder in the cache, laid out and locked as huggingface_hub does it:
+//
+//   models--OWNER--NAME/blobs/ETAG              content
+//                       snapshots/COMMIT/FILE   links to blobs
+//                       refs/REVISION           the commit that a branch or tag was last seen at
+//                       .no_exist/COMMIT/FILE   files that the commit lacks
+//
+// Every argument must be safe as a relative path.
+class RepoCache {
+ public:
+  RepoCache(const std::filesystem::path& cache, const std::string& repo);
+
+  std::filesystem::path Snapshot(const std::string& commit) const;
+  bool Has(const std::string& commit, const std::string& name) const;
+  bool IsKnownAbsent(const std::string& commit, const std::string& name) const;
+  // Empty if unknown.
+  std::string CommitOf(const std::string& revision) const;
+
+  // These two only save requests, so a cache that cannot be written is no error.
+  void NoteAbsent(const std::string& commit, const std::string& name) const;
+  void NoteCommit(const std::string& revision, const std::string& commit) const;
+
+  // Puts a file into a snapshot. Unless its content is here already, `complete` is called, in one
+  // process at a time, to finish a partial file that outlives a failure.
+  absl::Status Add(const std::string& commit, const std::string& name, const std::string& etag,
+                   const std::function<absl::Status(const std::filesystem::path&)>& complete) const;
+
+ private:
+  std::filesystem::path folder_;
+  std::filesystem::path locks_;
+};
+
+}  // namespace octet
