@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "worker/data/dataset.h"
+#include "worker/data/token_file.h"
+
+namespace octet {
+
+struct HeldOutSplit {
+  // In file order.
+  std::unique_ptr<Dataset> train;
+  // In random order, so that its first samples stand for all of it.
+  std::unique_ptr<Dataset> eval;
+  bool by_document = false;
+};
+
+// Holds out about `fraction` of two samples or more, leaving at least one on each side. It takes
+// whole documents, or single samples where documents are too few or too uneven for that.
+HeldOutSplit HoldOut(const std::shared_ptr<const TokenFile>& all, double fraction, uint64_t seed);
+
+}  // namespace octet

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "worker/data/prepare.h"
+#include "worker/data/token_file.h"
+
+namespace octet {
+
+// Reads `files` in order, tokenises them on `settings.threads` threads, and writes and finishes
+// `output`. The result does not depend on the number of threads, nor memory on the files' size.
+// `on_read` is told the size of each block that is read. Fails if a file no longer has its hash.
+absl::Status Ingest(std::span<const DataFile> files, const DataSettings& settings,
+                    const std::function<void(int64_t)>& on_read, TokenFileWriter& output);
+
+}  // namespace octet

@@ -1,0 +1,67 @@
+#include "worker/data/sample_writer.h"
+
+#include <algorithm>
+
+namespace octet {
+
+absl::Status SampleWriter::AddRow(const Row& row) {
+  const size_t length = std::min(row.input_ids.size(), seq_len_);
+  const auto labels = std::span(row.labels).first(std::min(row.labels.size(), length));
+  // Nothing predicts the first token.
+  const auto is_target = [](int32_t label) { return label != kIgnoredLabel; };
+  if (length < 2 || (!labels.empty() && std::ranges::none_of(labels.subspan(1), is_target))) {
+    ++counts_.rows_without_targets;
+    return absl::OkStatus();
+  }
+  ++counts_.documents;
+  counts_.padded_rows += row.had_padding;
+  counts_.cut_rows += length < row.input_ids.size();
+  counts_.cut_tokens += row.input_ids.size() - length;
+  return file_->Add(std::span(row.input_ids).first(length), labels, /*starts_document=*/true);
+}
+
+absl::Status SampleWriter::AddToDocument(std::span<const int32_t> ids,
+                                         const SpecialTokens& special) {
+  if (ids.empty()) return absl::OkStatus();
+  const bool has_leading = std::ranges::mismatch(special.leading, ids).in1 == special.leading.end();
+  if (document_tokens_ == 0 && !has_leading) OCTET_RETURN_IF_ERROR(Append(special.leading));
+  document_tokens_ += std::ssize(ids);
+  last_token_ = ids.back();
+  return Append(ids);
+}
+
+absl::Status SampleWriter::EndDocument(const SpecialTokens& special) {
+  if (document_tokens_ > 0 && last_token_ != *special.eos) {
+    OCTET_RETURN_IF_ERROR(Append({&*special.eos, 1}));
+  }
+  if (piece_.size() > 1) OCTET_RETURN_IF_ERROR(WritePiece());
+  if (first_piece_) {
+    ++counts_.empty_documents;
+  } else {
+    ++counts_.documents;
+    counts_.lone_ends += std::ssize(piece_);
+  }
+  piece_.clear();
+  document_tokens_ = 0;
+  first_piece_ = true;
+  return absl::OkStatus();
+}
+
+absl::Status SampleWriter::Append(std::span<const int32_t> ids) {
+  while (!ids.empty()) {
+    const auto taken = ids.first(std::min(ids.size(), seq_len_ - piece_.size()));
+    piece_.insert(piece_.end(), taken.begin(), taken.end());
+    ids = ids.subspan(taken.size());
+    if (piece_.size() == seq_len_) OCTET_RETURN_IF_ERROR(WritePiece());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SampleWriter::WritePiece() {
+  absl::Status status = file_->Add(piece_, {}, first_piece_);
+  piece_.clear();
+  first_piece_ = false;
+  return status;
+}
+
+}  // namespace octet

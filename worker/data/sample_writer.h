@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "worker/data/rows.h"
+#include "worker/data/token_file.h"
+#include "worker/tokenizer/tokenizer.h"
+
+namespace octet {
+
+// The rules by which rows and documents become samples.
+class SampleWriter {
+ public:
+  SampleWriter(TokenFileWriter& file, int32_t seq_len) : file_(&file), seq_len_(seq_len) {}
+
+  // A row with `input_ids` is one sample: cut to `seq_len`, and dropped if it then has no target.
+  absl::Status AddRow(const Row& row);
+
+  // A document arrives in one part or more. It gets the leading tokens and the EOS unless it has
+  // them, and is split every `seq_len` tokens.
+  absl::Status AddToDocument(std::span<const int32_t> ids, const SpecialTokens& special);
+  absl::Status EndDocument(const SpecialTokens& special);
+
+  // The tokens that the open document's text has given so far.
+  int64_t document_tokens() const { return document_tokens_; }
+
+  absl::Status Finish() { return file_->Finish(counts_); }
+
+ private:
+  absl::Status Append(std::span<const int32_t> ids);
+  absl::Status WritePiece();
+
+  TokenFileWriter* file_;
+  size_t seq_len_;
+  DataCounts counts_;
+  // The open document's tokens that are not yet in a sample.
+  std::vector<int32_t> piece_;
+  int64_t document_tokens_ = 0;
+  int32_t last_token_ = 0;
+  bool first_piece_ = true;
+};
+
+}  // namespace octet

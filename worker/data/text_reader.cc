@@ -1,0 +1,159 @@
+#include "worker/data/text_reader.h"
+
+#include <fcntl.h>
+
+#include <array>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "worker/tokenizer/unicode.h"
+
+namespace octet {
+namespace {
+
+using std::string_view_literals::operator""sv;
+
+constexpr size_t kBlockBytes = 1 << 18;
+
+struct Signature {
+  std::string_view start;
+  const char* verdict;
+};
+
+constexpr auto kSignatures = std::to_array<Signature>({
+    {"\x1F\x8B", "is compressed with gzip; decompress it first"},
+    {"\x28\xB5\x2F\xFD", "is compressed with zstd; decompress it first"},
+    {"\xFD\x37zXZ", "is compressed with xz; decompress it first"},
+    {"BZh91AY&SY", "is compressed with bzip2; decompress it first"},
+    {"PK\x03\x04", "is a zip archive or an office document; unpack it, or save it as plain text"},
+    {"PAR1\x15", "is a Parquet file; convert it to JSONL"},
+    {"ARROW1\0"sv, "is an Arrow file; convert it to JSONL"},
+    {"\xFF\xFF\xFF\xFF", "is an Arrow stream or other binary data; convert it to JSONL"},
+    {"%PDF-", "is a PDF; save its text as plain text"},
+    {"{\\rtf", "is rich text (RTF); save it as plain text"},
+    {"\xFF\xFE\0\0"sv, "is UTF-32; save it as UTF-8"},
+    {"\0\0\xFE\xFF"sv, "is UTF-32; save it as UTF-8"},
+    {"version https://git-lfs", "is a Git LFS pointer, not the data; run `git lfs pull`"},
+});
+
+// Whether nearly all pairs of bytes are a zero and, at `offset` in the pair, ASCII text.
+bool IsMostlyAsciiInUtf16(std::string_view bytes, size_t offset) {
+  size_t plain = 0;
+  for (size_t pair = 0; pair + 1 < bytes.size(); pair += 2) {
+    const char low = bytes[pair + offset];
+    plain +=
+        bytes[pair + 1 - offset] == 0 && (absl::ascii_isprint(low) || absl::ascii_isspace(low));
+  }
+  return plain * 10 > bytes.size() / 2 * 8;
+}
+
+}  // namespace
+
+absl::StatusOr<TextReader> TextReader::Open(const std::filesystem::path& path) {
+  TextReader reader;
+  reader.path_ = path;
+  OCTET_ASSIGN_OR_RETURN(reader.file_, Descriptor::Open(path, O_RDONLY));
+  return reader;
+}
+
+absl::Status TextReader::ReadMore(std::string& text) {
+  std::string block;
+  OCTET_RETURN_IF_ERROR(ReadBlock(file_, path_, kBlockBytes, block));
+  hash_.Add(block);
+  undecoded_ += block;
+  if (bytes_read_ == 0) OCTET_RETURN_IF_ERROR(Recognize());
+  bytes_read_ += std::ssize(block);
+  done_ = block.size() < kBlockBytes;
+
+  block.clear();
+  const bool is_utf8 = encoding_ == Encoding::kUtf8;
+  const bool valid = is_utf8 ? DecodeUtf8(block) : DecodeUtf16(block);
+  const size_t zero = block.find('\0');
+  AppendWithPlainLineEnds(std::string_view(block).substr(0, zero), text);
+  if (zero == std::string::npos && valid && (!done_ || undecoded_.empty())) return absl::OkStatus();
+
+  std::string cause = "is not valid UTF-16; save the file as UTF-8";
+  if (zero != std::string::npos) {
+    cause = "has a zero byte, so the file is binary or damaged; give plain text or JSONL";
+  } else if (is_utf8) {
+    cause = absl::StrCat("is not valid UTF-8 (byte 0x",
+                         absl::Hex(static_cast<uint8_t>(undecoded_[0]), absl::kZeroPad2),
+                         "), so the file is binary or in another encoding, such as Windows-1252; ",
+                         "save it as UTF-8");
+  }
+  return absl::InvalidArgumentError(absl::StrCat(path_.string(), ": line ", line_, " ", cause));
+}
+
+absl::Status TextReader::Recognize() {
+  for (const Signature& signature : kSignatures) {
+    if (undecoded_.starts_with(signature.start)) {
+      return absl::InvalidArgumentError(path_.string() + " " + signature.verdict);
+    }
+  }
+  const auto take = [&](std::string_view mark) {
+    const bool found = undecoded_.starts_with(mark);
+    if (found) undecoded_.erase(0, mark.size());
+    return found;
+  };
+  if (take("\xEF\xBB\xBF")) return absl::OkStatus();
+  const std::string start = undecoded_.substr(0, 1024);
+  if (take("\xFF\xFE") || IsMostlyAsciiInUtf16(start, 0)) {
+    encoding_ = Encoding::kUtf16Little;
+  } else if (take("\xFE\xFF") || IsMostlyAsciiInUtf16(start, 1)) {
+    encoding_ = Encoding::kUtf16Big;
+  }
+  return absl::OkStatus();
+}
+
+bool TextReader::DecodeUtf8(std::string& text) {
+  const size_t length = ValidUtf8Length(undecoded_);
+  text.append(undecoded_, 0, length);
+  undecoded_.erase(0, length);
+  // Fewer than four bytes may be a character that the next block completes.
+  return undecoded_.size() < 4;
+}
+
+bool TextReader::DecodeUtf16(std::string& text) {
+  const size_t high = encoding_ == Encoding::kUtf16Little ? 1 : 0;
+  const auto unit_at = [&](size_t at) -> char32_t {
+    return static_cast<uint8_t>(undecoded_[at + high]) << 8 |
+           static_cast<uint8_t>(undecoded_[at + 1 - high]);
+  };
+  size_t at = 0;
+  for (; at + 2 <= undecoded_.size(); at += 2) {
+    char32_t character = unit_at(at);
+    if ((character & 0xF800) == 0xD800) {
+      if (at + 4 > undecoded_.size()) break;
+      at += 2;
+      if (character >= 0xDC00 || (unit_at(at) & 0xFC00) != 0xDC00) return false;
+      character = 0x10000 + ((character & 0x3FF) << 10 | (unit_at(at) & 0x3FF));
+    }
+    AppendUtf8(character, text);
+  }
+  undecoded_.erase(0, at);
+  return true;
+}
+
+void TextReader::AppendWithPlainLineEnds(std::string_view decoded, std::string& text) {
+  const size_t start = text.size();
+  while (!decoded.empty()) {
+    if (after_return_ && decoded.front() == '\n') decoded.remove_prefix(1);
+    const size_t end = decoded.find('\r');
+    text.append(decoded.substr(0, end));
+    after_return_ = end != std::string_view::npos;
+    if (!after_return_) break;
+    text += '\n';
+    decoded.remove_prefix(end + 1);
+  }
+  line_ += CountLineEnds(std::string_view(text).substr(start));
+}
+
+int64_t CountLineEnds(std::string_view text) {
+  int64_t count = 0;
+  for (size_t at = text.find('\n'); at != std::string_view::npos; at = text.find('\n', at + 1)) {
+    ++count;
+  }
+  return count;
+}
+
+}  // namespace octet

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "worker/tokenizer/added_tokens.h"
+#include "worker/tokenizer/bpe.h"
+#include "worker/tokenizer/pattern.h"
+#include "worker/tokenizer/tokenizer.h"
+
+namespace octet {
+
+struct Normalizer {
+  enum class Kind { kNfc, kPrepend, kReplace };
+  Kind kind;
+  std::string from;
+  // What is prepended, or put in place of `from`.
+  std::string to;
+};
+
+// One step that splits a piece of text into smaller ones. Split, Digits, ByteLevel and Metaspace
+// all take this form.
+struct PreTokenizer {
+  // If not empty, stands for each space.
+  std::string space;
+  // Put before a piece that does not start with it: each piece, or only a text's first.
+  std::string prefix;
+  bool prefix_only_first = false;
+  // Each match is a piece, and with `keep_gaps` so is the text between two.
+  std::optional<Pattern> pattern;
+  bool keep_gaps = true;
+};
+
+// A tokenizer.json, in the order in which it works on a text.
+struct Pipeline {
+  AddedTokens raw_tokens;
+  std::vector<Normalizer> normalizers;
+  AddedTokens normalized_tokens;
+  std::vector<PreTokenizer> pre_tokenizers;
+  Bpe bpe;
+  SpecialTokens special_tokens;
+};
+
+std::string Normalize(std::span<const Normalizer> normalizers, std::string_view text,
+                      Tokenizer::Part part);
+
+std::unique_ptr<Tokenizer> MakeTokenizer(Pipeline pipeline);
+
+}  // namespace octet

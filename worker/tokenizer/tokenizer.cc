@@ -1,0 +1,72 @@
+#include "worker/tokenizer/tokenizer.h"
+
+#include <algorithm>
+#include <array>
+
+#include "worker/tokenizer/pipeline.h"
+#include "worker/tokenizer/tokenizer_json.h"
+#include "worker/tokenizer/unicode.h"
+
+namespace octet {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr auto kFileNames = std::to_array<std::string_view>(
+    {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+     "tokenizer.model", "vocab.json", "merges.txt", "chat_template.jinja", "chat_template.json"});
+
+class BytesTokenizer final : public Tokenizer {
+ public:
+  std::unique_ptr<Tokenizer> Clone() const override { return std::make_unique<BytesTokenizer>(); }
+
+  const SpecialTokens& special_tokens() const override { return special_tokens_; }
+
+  absl::Status Encode(std::string_view text, Part /*part*/, std::vector<int32_t>& ids) override {
+    const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
+    ids.insert(ids.end(), bytes, bytes + text.size());
+    return absl::OkStatus();
+  }
+
+  size_t FindCut(std::string_view text) override {
+    return text.empty() ? 0 : CharacterStart(text, text.size() - 1);
+  }
+
+ private:
+  SpecialTokens special_tokens_{.eos = kBytesEos};
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const fs::path& source,
+                                                           std::optional<int32_t> default_eos) {
+  if (source == kBytesTokenizer) return std::make_unique<BytesTokenizer>();
+  const std::vector<TokenizerFile> files = FindTokenizerFiles(source);
+  if (files.empty() || files.front().name != kFileNames.front()) {
+    return absl::NotFoundError(
+        "found no tokenizer.json at " + source.string() +
+        "; set model.tokenizer to a folder with one, or to `bytes`" +
+        (files.empty() ? ""
+                       : ". transformers writes one when it saves the tokenizer that is there"));
+  }
+  OCTET_ASSIGN_OR_RETURN(Pipeline pipeline, ReadPipeline(files, default_eos));
+  return MakeTokenizer(std::move(pipeline));
+}
+
+std::vector<TokenizerFile> FindTokenizerFiles(const fs::path& source) {
+  if (source.empty() || source == kBytesTokenizer) return {};
+  std::error_code ignored;
+  const bool is_file = fs::is_regular_file(source, ignored);
+  // The neighbours of a file with another name may belong to another tokenizer.
+  if (is_file && std::ranges::count(kFileNames, source.filename().string()) == 0) {
+    return {{kFileNames.front(), source}};
+  }
+  std::vector<TokenizerFile> files;
+  for (const std::string_view name : kFileNames) {
+    fs::path path = (is_file ? source.parent_path() : source) / name;
+    if (fs::is_regular_file(path, ignored)) files.push_back({name, std::move(path)});
+  }
+  return files;
+}
+
+}  // namespace octet

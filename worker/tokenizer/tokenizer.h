@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "common/status.h"
+
+namespace octet {
+
+// The built-in tokenizer: ids 0 to 255 are the bytes of the text.
+inline constexpr std::string_view kBytesTokenizer = "bytes";
+inline constexpr int32_t kBytesEos = 256;
+
+// The tokens that frame a document.
+struct SpecialTokens {
+  std::vector<int32_t> leading;
+  std::optional<int32_t> eos;
+};
+
+// Turns valid UTF-8 into the ids that the `tokenizers` library gives with no special tokens added.
+// One thread at a time may use it; clones share its tables.
+class Tokenizer {
+ public:
+  // Some tokenizers put a space before a text, which its later parts must not get.
+  enum class Part { kFirst, kLater };
+
+  virtual ~Tokenizer() = default;
+
+  // `source` is "bytes", a tokenizer.json, or a folder with one. `default_eos` stands in where the
+  // files name no EOS.
+  static absl::StatusOr<std::unique_ptr<Tokenizer>> Load(const std::filesystem::path& source,
+                                                         std::optional<int32_t> default_eos = {});
+
+  virtual std::unique_ptr<Tokenizer> Clone() const = 0;
+
+  virtual const SpecialTokens& special_tokens() const = 0;
+
+  // Appends to `ids`.
+  virtual absl::Status Encode(std::string_view text, Part part, std::vector<int32_t>& ids) = 0;
+
+  // A place near the end of `text`, and before it, where the text may be encoded in two parts with
+  // no change to its ids, whatever follows. 0 if none is found.
+  virtual size_t FindCut(std::string_view text) = 0;
+};
+
+struct TokenizerFile {
+  // Its name in a Hugging Face folder.
+  std::string_view name;
+  std::filesystem::path path;
+};
+
+// The files that make up `source`. None for "bytes", or where there is no tokenizer.
+std::vector<TokenizerFile> FindTokenizerFiles(const std::filesystem::path& source);
+
+}  // namespace octet

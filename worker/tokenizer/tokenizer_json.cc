@@ -1,0 +1,260 @@
+#include "worker/tokenizer/tokenizer_json.h"
+
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "common/files.h"
+
+namespace octet {
+namespace {
+
+using Json = nlohmann::json;
+using Vocabulary = absl::flat_hash_map<std::string, int32_t>;
+
+constexpr std::string_view kByteLevelPattern =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+// Splitting recurses once for each step.
+constexpr size_t kMaxSteps = 64;
+
+absl::Status Unsupported(const std::string& what) {
+  return absl::InvalidArgumentError(
+      what + " is not supported. Octet reads BPE tokenizers that are byte-level or have byte " +
+      "fallback; for others, tokenise the data yourself and give rows with `input_ids`");
+}
+
+absl::Status Damaged(const std::string& what) {
+  return absl::InvalidArgumentError(what + "; download or save the tokenizer again");
+}
+
+// A field that may be absent or null.
+const Json& Field(const Json& object, const char* name) {
+  static const Json null;
+  const auto found = object.find(name);
+  return found == object.end() ? null : *found;
+}
+
+template <typename T>
+T FieldOr(const Json& object, const char* name, T otherwise) {
+  const Json& field = Field(object, name);
+  return field.is_null() ? std::move(otherwise) : field.get<T>();
+}
+
+std::string Text(const Json& object, const char* name) {
+  return FieldOr<std::string>(object, name, "");
+}
+
+absl::StatusOr<int32_t> IdOf(const Json& value, const std::string& token) {
+  if (!value.is_number_unsigned() ||
+      value.get<uint64_t>() > std::numeric_limits<int32_t>::max() / 2) {
+    return Damaged("the token `" + token + "` has no valid id");
+  }
+  return value.get<int32_t>();
+}
+
+// The steps of one stage, with Sequences, whose members are under `list`, opened.
+std::vector<const Json*> StepsOf(const Json& stage, const char* list) {
+  std::vector<const Json*> steps;
+  for (std::vector<const Json*> stack = {&stage}; !stack.empty();) {
+    const Json* step = stack.back();
+    stack.pop_back();
+    if (Text(*step, "type") == "Sequence") {
+      const Json& members = step->at(list);
+      for (size_t i = members.size(); i > 0; --i) stack.push_back(&members.at(i - 1));
+    } else if (!step->is_null()) {
+      steps.push_back(step);
+    }
+  }
+  return steps;
+}
+
+absl::StatusOr<Normalizer> ReadNormalizer(const Json& step) {
+  const std::string type = Text(step, "type");
+  if (type == "NFC") return Normalizer{Normalizer::Kind::kNfc};
+  if (type == "Prepend") return Normalizer{Normalizer::Kind::kPrepend, "", Text(step, "prepend")};
+  if (type != "Replace") return Unsupported("the normalizer `" + type + "`");
+  const std::string from = Text(step.at("pattern"), "String");
+  if (from.empty()) return Unsupported("the normalizer `Replace` with a Regex or an empty pattern");
+  return Normalizer{Normalizer::Kind::kReplace, from, Text(step, "content")};
+}
+
+std::string Literal(const std::string& text) { return R"(\Q)" + text + R"(\E)"; }
+
+absl::StatusOr<PreTokenizer> ReadPreTokenizer(const Json& step) {
+  const std::string type = Text(step, "type");
+  PreTokenizer result;
+  std::string pattern;
+  if (type == "ByteLevel") {
+    if (FieldOr(step, "add_prefix_space", true)) result.prefix = " ";
+    if (FieldOr(step, "use_regex", true)) pattern = kByteLevelPattern;
+  } else if (type == "Digits") {
+    pattern = FieldOr(step, "individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)";
+  } else if (type == "Metaspace") {
+    result.space = step.at("replacement").get<std::string>();
+    const std::string scheme = Text(step, "prepend_scheme");
+    if (scheme != "never" && FieldOr(step, "add_prefix_space", true)) result.prefix = result.space;
+    result.prefix_only_first = scheme == "first";
+    const std::string mark = Literal(result.space);
+    if (FieldOr(step, "split", true)) pattern = mark + "[^" + mark + "]*";
+  } else if (type == "Split") {
+    const std::string behavior = Text(step, "behavior");
+    result.keep_gaps = behavior == "Isolated";
+    if (!result.keep_gaps && !(behavior == "Removed" && FieldOr(step, "invert", false))) {
+      return Unsupported("the pre-tokenizer `Split` with the behavior `" + behavior + "`");
+    }
+    pattern = Text(step.at("pattern"), "Regex");
+    if (pattern.empty()) pattern = Literal(Text(step.at("pattern"), "String"));
+  } else {
+    return Unsupported("the pre-tokenizer `" + type + "`");
+  }
+  if (!pattern.empty()) {
+    OCTET_ASSIGN_OR_RETURN(result.pattern, Pattern::Compile(pattern));
+  }
+  return result;
+}
+
+absl::StatusOr<BpeDefinition> ReadModel(const Json& model) {
+  // Old files name no type.
+  const auto type = FieldOr<std::string>(model, "type", model.contains("merges") ? "BPE" : "?");
+  if (type != "BPE") return Unsupported("the model `" + type + "`");
+  if (FieldOr(model, "dropout", 0.0) != 0) return Unsupported("BPE with `dropout`");
+  for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
+    if (!Text(model, affix).empty()) return Unsupported("BPE with `" + std::string(affix) + "`");
+  }
+  BpeDefinition bpe{.ignore_merges = FieldOr(model, "ignore_merges", false),
+                    .fuse_unknown = FieldOr(model, "fuse_unk", false)};
+  for (const auto& [token, id] : model.at("vocab").get_ref<const Json::object_t&>()) {
+    OCTET_ASSIGN_OR_RETURN(bpe.vocabulary[token], IdOf(id, token));
+  }
+  for (const Json& merge : model.at("merges")) {
+    if (merge.is_array()) {
+      bpe.merges.emplace_back(merge.at(0).get<std::string>(), merge.at(1).get<std::string>());
+      continue;
+    }
+    const auto& pair = merge.get_ref<const std::string&>();
+    const size_t space = pair.find(' ');
+    if (space == std::string::npos) return Damaged("the merge `" + pair + "` is not a pair");
+    bpe.merges.emplace_back(pair.substr(0, space), pair.substr(space + 1));
+  }
+  if (const std::string unknown = Text(model, "unk_token"); bpe.vocabulary.contains(unknown)) {
+    bpe.unknown = bpe.vocabulary[unknown];
+  }
+  return bpe;
+}
+
+// Also enters the tokens in `vocabulary`. As in `tokenizers`, one that is new takes the next free
+// id, whatever the file says.
+void ReadAddedTokens(const Json& list, Vocabulary& vocabulary, Pipeline& pipeline) {
+  std::vector<AddedToken> raw;
+  std::vector<AddedToken> normalized;
+  for (const Json& entry : list) {
+    AddedToken token{.content = Text(entry, "content"),
+                     .single_word = FieldOr(entry, "single_word", false),
+                     .lstrip = FieldOr(entry, "lstrip", false),
+                     .rstrip = FieldOr(entry, "rstrip", false)};
+    if (token.content.empty()) continue;
+    token.id = vocabulary.try_emplace(token.content, vocabulary.size()).first->second;
+    if (FieldOr(entry, "normalized", false)) {
+      token.content = Normalize(pipeline.normalizers, token.content, Tokenizer::Part::kFirst);
+      normalized.push_back(std::move(token));
+    } else {
+      raw.push_back(std::move(token));
+    }
+  }
+  pipeline.raw_tokens = AddedTokens(std::move(raw));
+  pipeline.normalized_tokens = AddedTokens(std::move(normalized));
+}
+
+absl::StatusOr<std::vector<int32_t>> ReadLeadingTokens(const Json& post_processor) {
+  std::vector<int32_t> leading;
+  for (const Json* step : StepsOf(post_processor, "processors")) {
+    const std::string type = Text(*step, "type");
+    if (type == "ByteLevel") continue;
+    if (type != "TemplateProcessing") return Unsupported("the post-processor `" + type + "`");
+    auto place = leading.begin();
+    for (const Json& item : step->at("single")) {
+      if (item.contains("Sequence")) break;
+      const std::string name = Text(item.at("SpecialToken"), "id");
+      for (const Json& value : step->at("special_tokens").at(name).at("ids")) {
+        OCTET_ASSIGN_OR_RETURN(const int32_t id, IdOf(value, name));
+        place = leading.insert(place, id) + 1;
+      }
+    }
+  }
+  return leading;
+}
+
+absl::Status ReadStages(const Json& root, Pipeline& pipeline, Vocabulary& vocabulary) {
+  OCTET_ASSIGN_OR_RETURN(BpeDefinition bpe, ReadModel(root.at("model")));
+  for (const Json* step : StepsOf(Field(root, "normalizer"), "normalizers")) {
+    OCTET_ASSIGN_OR_RETURN(pipeline.normalizers.emplace_back(), ReadNormalizer(*step));
+  }
+  for (const Json* step : StepsOf(Field(root, "pre_tokenizer"), "pretokenizers")) {
+    if (bpe.byte_level) return Unsupported("a pre-tokenizer after `ByteLevel`");
+    if (pipeline.pre_tokenizers.size() == kMaxSteps) return Unsupported("so long a `Sequence`");
+    OCTET_ASSIGN_OR_RETURN(pipeline.pre_tokenizers.emplace_back(), ReadPreTokenizer(*step));
+    bpe.byte_level = Text(*step, "type") == "ByteLevel";
+  }
+  if (!bpe.byte_level && !FieldOr(root.at("model"), "byte_fallback", false)) {
+    return Unsupported("BPE with neither `ByteLevel` nor `byte_fallback`");
+  }
+  absl::StatusOr<Bpe> model = Bpe::Create(bpe);
+  if (!model.ok()) return Damaged(std::string(model.status().message()));
+  pipeline.bpe = *std::move(model);
+  vocabulary = std::move(bpe.vocabulary);
+  ReadAddedTokens(Field(root, "added_tokens"), vocabulary, pipeline);
+  OCTET_ASSIGN_OR_RETURN(pipeline.special_tokens.leading,
+                         ReadLeadingTokens(Field(root, "post_processor")));
+  return absl::OkStatus();
+}
+
+absl::Status ReadEos(const Json& config, const Vocabulary& vocabulary,
+                     std::optional<int32_t>& eos) {
+  const Json& field = Field(config, "eos_token");
+  if (field.is_null()) return absl::OkStatus();
+  const std::string name = field.is_object() ? Text(field, "content") : field.get<std::string>();
+  const auto found = vocabulary.find(name);
+  if (found == vocabulary.end()) {
+    return Damaged("the eos_token `" + name + "` is not in tokenizer.json");
+  }
+  eos = found->second;
+  return absl::OkStatus();
+}
+
+// Hands the file's content to `read`, and turns a wrong shape into a status.
+absl::Status WithJson(const std::filesystem::path& path,
+                      absl::FunctionRef<absl::Status(const Json&)> read) {
+  OCTET_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path));
+  try {
+    return At(path.string(), read(Json::parse(bytes)));
+  } catch (const Json::exception& error) {
+    // Leave out the library's error number and its echo of the input.
+    std::string what = error.what();
+    what = what.substr(0, what.find("; last read")).substr(what.find("] ") + 2);
+    return At(path.string(), Damaged("not a valid tokenizer file: " + what));
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Pipeline> ReadPipeline(std::span<const TokenizerFile> files,
+                                      std::optional<int32_t> default_eos) {
+  Pipeline pipeline;
+  Vocabulary vocabulary;
+  OCTET_RETURN_IF_ERROR(WithJson(files.front().path, [&](const Json& root) {
+    return ReadStages(root, pipeline, vocabulary);
+  }));
+  std::optional<int32_t>& eos = pipeline.special_tokens.eos;
+  for (const TokenizerFile& file : files) {
+    if (!eos && (file.name == "tokenizer_config.json" || file.name == "special_tokens_map.json")) {
+      OCTET_RETURN_IF_ERROR(WithJson(
+          file.path, [&](const Json& config) { return ReadEos(config, vocabulary, eos); }));
+    }
+  }
+  if (!eos) eos = default_eos;
+  for (const char* name : {"<|endoftext|>", "<|end_of_text|>", "</s>"}) {
+    if (!eos && vocabulary.contains(name)) eos = vocabulary[name];
+  }
+  return pipeline;
+}
+
+}  // namespace octet
