@@ -1,0 +1,203 @@
+#include "worker/data/step_plan.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <random>
+
+#include "octet/v1/job_spec.pb.h"
+#include "tests/testing/fixtures.h"
+#include "worker/data/packing.h"
+#include "worker/data/prepare.h"
+
+namespace octet {
+namespace {
+
+using Samples = std::vector<int64_t>;
+using Steps = std::vector<Samples>;
+using ::testing::ElementsAre;
+using ::testing::UnorderedElementsAre;
+
+class Lengths final : public Dataset {
+ public:
+  explicit Lengths(std::vector<int32_t> lengths) : lengths_(std::move(lengths)) {}
+
+  int64_t size() const override { return std::ssize(lengths_); }
+  int32_t Length(int64_t sample) const override { return lengths_.at(sample); }
+  void Read(int64_t, std::span<int32_t>, std::span<int32_t>) const override { ADD_FAILURE(); }
+
+  int64_t TokensOf(const Samples& samples) const {
+    int64_t tokens = 0;
+    for (const int64_t sample : samples) tokens += Length(sample);
+    return tokens;
+  }
+
+ private:
+  std::vector<int32_t> lengths_;
+};
+
+Lengths RandomLengths(int count, int longest, int seed) {
+  std::mt19937 random(seed);
+  std::vector<int32_t> lengths(count);
+  for (int32_t& length : lengths) length = 2 + random() % (longest - 1);
+  return Lengths(lengths);
+}
+
+Samples UpTo(int64_t count) {
+  Samples samples(count);
+  std::iota(samples.begin(), samples.end(), 0);
+  return samples;
+}
+
+Samples Sorted(Samples samples) {
+  std::sort(samples.begin(), samples.end());
+  return samples;
+}
+
+Samples Joined(const Steps& steps) {
+  Samples all;
+  for (const Samples& step : steps) all.insert(all.end(), step.begin(), step.end());
+  return all;
+}
+
+struct Options {
+  int epochs = 0;
+  int64_t steps = 0;
+  int batch_samples = 0;
+  int64_t batch_tokens = 0;
+  bool shuffle = false;
+  int64_t seed = 42;
+};
+
+v1::JobSpec SpecOf(const Options& options) {
+  v1::JobSpec spec;
+  v1::TrainingSpec& training = *spec.mutable_training();
+  if (options.epochs > 0) training.set_epochs(options.epochs);
+  if (options.steps > 0) training.set_steps(options.steps);
+  if (options.batch_samples > 0) training.set_batch_samples(options.batch_samples);
+  if (options.batch_tokens > 0) training.set_batch_tokens(options.batch_tokens);
+  training.set_seed(options.seed);
+  spec.mutable_data()->set_shuffle(options.shuffle);
+  return spec;
+}
+
+Steps StepsOf(const Dataset& dataset, const Options& options) {
+  StepPlan plan(dataset, SpecOf(options));
+  Steps steps;
+  for (int64_t step = 1; step <= plan.steps(); ++step) steps.push_back(plan.SamplesOf(step));
+  return steps;
+}
+
+TEST(StepPlan, EndsEachEpochWithAShortStep) {
+  const Lengths data({4, 4, 4, 4, 4});
+  EXPECT_EQ(StepsOf(data, {.epochs = 2, .batch_samples = 2}),
+            (Steps{{0, 1}, {2, 3}, {4}, {0, 1}, {2, 3}, {4}}));
+  EXPECT_EQ(StepsOf(data, {.steps = 4, .batch_samples = 2}), (Steps{{0, 1}, {2, 3}, {4}, {0, 1}}));
+  EXPECT_EQ(StepsOf(Lengths({4}), {.steps = 2, .batch_samples = 32, .shuffle = true}),
+            (Steps{{0}, {0}}));
+}
+
+TEST(StepPlan, FillsBatchTokensWithWholeSamplesAndAtLeastOne) {
+  const Lengths data({4, 6, 3, 12, 2, 2});
+  EXPECT_EQ(StepsOf(data, {.epochs = 1, .batch_tokens = 10}), (Steps{{0, 1}, {2}, {3}, {4, 5}}));
+  EXPECT_EQ(StepsOf(data, {.steps = 5, .batch_tokens = 10}).back(), (Samples{0, 1}));
+}
+
+TEST(StepPlan, UsesEachSampleOnceAnEpochInANewOrder) {
+  for (const int size : {17, 63, 64, 65, 1000}) {
+    const Lengths data = RandomLengths(size, 30, size);
+    for (const Options& options : {Options{.epochs = 2, .batch_samples = 7, .shuffle = true},
+                                   Options{.epochs = 2, .batch_tokens = 100, .shuffle = true}}) {
+      const Samples all = Joined(StepsOf(data, options));
+      ASSERT_EQ(all.size(), 2 * size);
+      const Samples first(all.begin(), all.begin() + size);
+      const Samples second(all.begin() + size, all.end());
+      EXPECT_EQ(Sorted(first), UpTo(size));
+      EXPECT_EQ(Sorted(second), UpTo(size));
+      EXPECT_NE(first, second);
+      EXPECT_NE(first, UpTo(size));
+    }
+  }
+}
+
+TEST(StepPlan, DependsOnTheSeedAndNotOnTheOrderOfAsking) {
+  const Lengths data = RandomLengths(50, 30, 1);
+  Options options{.steps = 40, .batch_tokens = 100, .shuffle = true};
+  const Steps steps = StepsOf(data, options);
+  // So many steps that the plan cannot look at them beforehand.
+  options.steps = 1'000'000'000'000;
+  StepPlan plan(data, SpecOf(options));
+  for (int step = 40; step > 0; --step) EXPECT_EQ(plan.SamplesOf(step), steps[step - 1]);
+  EXPECT_NE(StepsOf(data, {.steps = 40, .batch_tokens = 100, .shuffle = true, .seed = 43}), steps);
+}
+
+TEST(StepPlan, ShufflesIntoEveryOrderEquallyOften) {
+  std::map<Samples, int> counts;
+  const Options options{.epochs = 6000, .batch_samples = 3, .shuffle = true};
+  for (const Samples& order : StepsOf(Lengths({2, 2, 2}), options)) ++counts[order];
+  ASSERT_EQ(counts.size(), 6);
+  // Four standard deviations of a binomial count with n = 6000 and p = 1/6.
+  for (const auto& [order, count] : counts) EXPECT_NEAR(count, 1000, 116);
+}
+
+TEST(StepPlan, BoundsItsStepsExactlyOrElseByTheExtremeSamples) {
+  const Lengths data({9, 2, 3, 8, 2, 3});
+  const auto bounds = [&](const Options& options) {
+    const StepPlan plan(data, SpecOf(options));
+    return Samples{plan.max_step_tokens(), plan.max_step_samples()};
+  };
+  constexpr int64_t kMany = 1'000'000'000;
+  EXPECT_THAT(bounds({.epochs = 1, .batch_samples = 2}), ElementsAre(11, 2));
+  EXPECT_THAT(bounds({.epochs = 1, .batch_tokens = 10}), ElementsAre(10, 2));
+  EXPECT_THAT(bounds({.steps = kMany, .batch_samples = 2}), ElementsAre(17, 2));
+  EXPECT_THAT(bounds({.steps = kMany, .batch_samples = 32}), ElementsAre(27, 6));
+  EXPECT_THAT(bounds({.steps = kMany, .batch_tokens = 10}), ElementsAre(10, 4));
+  EXPECT_THAT(bounds({.steps = kMany, .batch_tokens = 1}), ElementsAre(9, 1));
+}
+
+TEST(StepPlan, MakesEverySyntheticStepFullAndNew) {
+  v1::JobSpec spec = SpecOf({.steps = 1'000'000'000, .batch_tokens = 50, .shuffle = true});
+  spec.mutable_data()->set_synthetic(true);
+  ASSERT_OK_AND_ASSIGN(const auto data, PrepareData(spec, {.seq_len = 16, .vocab_size = 9}, {}));
+  StepPlan plan(*data.train, spec);
+  EXPECT_EQ(plan.max_step_tokens(), 48);
+  EXPECT_THAT(plan.SamplesOf(1), ElementsAre(0, 1, 2));
+  EXPECT_THAT(plan.SamplesOf(plan.steps()),
+              ElementsAre(2'999'999'997, 2'999'999'998, 2'999'999'999));
+}
+
+TEST(EvalSamples, TakesWholeSamplesUpToTheLimitAndAtLeastOne) {
+  const Lengths data({4, 6, 3});
+  EXPECT_THAT(EvalSamples(data, 1), ElementsAre(0));
+  EXPECT_THAT(EvalSamples(data, 10), ElementsAre(0, 1));
+  EXPECT_THAT(EvalSamples(data, 1000), ElementsAre(0, 1, 2));
+}
+
+TEST(Pack, BalancesTokensOverTheFewestMicroBatches) {
+  EXPECT_THAT(Pack(Lengths({4, 4, 4, 4}), UpTo(4), 12, 8),
+              ElementsAre(Samples{0, 2}, Samples{1, 3}));
+  // Dealing each to the emptier of two would give 7 and 5.
+  EXPECT_THAT(Pack(Lengths({3, 2, 3, 2, 2}), UpTo(5), 6, 8),
+              UnorderedElementsAre(Samples{0, 2}, Samples{1, 3, 4}));
+  // Filling each in turn would take three.
+  EXPECT_EQ(Pack(Lengths({8, 8, 2, 2, 2, 2}), UpTo(6), 16, 3).size(), 2);
+  EXPECT_THAT(Pack(Lengths({4}), {}, 12, 8), ElementsAre());
+}
+
+TEST(Pack, KeepsEverySampleWithinBothLimits) {
+  for (int seed = 1; seed <= 100; ++seed) {
+    const Lengths data = RandomLengths(seed, 64, seed);
+    const int capacity = 64 + seed % 7 * 30;
+    const int max_samples = 1 + seed % 9;
+    const Steps packed = Pack(data, UpTo(seed), capacity, max_samples);
+    EXPECT_EQ(Sorted(Joined(packed)), UpTo(seed));
+    for (const Samples& micro_batch : packed) {
+      EXPECT_FALSE(micro_batch.empty());
+      EXPECT_LE(micro_batch.size(), max_samples);
+      EXPECT_LE(data.TokensOf(micro_batch), capacity);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace octet

@@ -1,0 +1,192 @@
+#include "worker/tokenizer/tokenizer.h"
+
+#include <nlohmann/json.hpp>
+
+#include "common/files.h"
+#include "tests/testing/fixtures.h"
+#include "worker/tokenizer/export.h"
+
+// tests/oracle/make_tokenizer_goldens.py wrote the files in golden/.
+namespace octet {
+namespace {
+
+namespace fs = std::filesystem;
+using Ids = std::vector<int32_t>;
+using Json = nlohmann::json;
+using ::testing::ElementsAre;
+using testing::ScratchFolder;
+
+fs::path Golden(const std::string& name) {
+  return testing::SourcePath("tests/worker/tokenizer/golden") / (name + ".json");
+}
+
+Json ReadGolden(const std::string& name) { return Json::parse(*ReadFile(Golden(name))); }
+
+Ids Encode(Tokenizer& tokenizer, std::string_view text,
+           Tokenizer::Part part = Tokenizer::Part::kFirst) {
+  Ids ids;
+  EXPECT_EQ(tokenizer.Encode(text, part, ids), absl::OkStatus());
+  return ids;
+}
+
+class EachKind : public ::testing::TestWithParam<std::string> {};
+
+INSTANTIATE_TEST_SUITE_P(Tokenizer, EachKind,
+                         ::testing::Values("gpt2", "prefix_space", "smollm2", "llama3", "qwen",
+                                           "llama2", "mistral", "metaspace_split"),
+                         [](const auto& kind) { return kind.param; });
+
+TEST_P(EachKind, GivesTheIdsOfTheTokenizersLibrary) {
+  ASSERT_OK_AND_ASSIGN(const auto tokenizer, Tokenizer::Load(Golden(GetParam())));
+  const Json texts = ReadGolden("texts");
+  const Json expected = ReadGolden(GetParam() + ".expected");
+  EXPECT_EQ(tokenizer->special_tokens().leading, expected["leading"].get<Ids>());
+  EXPECT_EQ(tokenizer->special_tokens().eos, expected["eos"].get<int32_t>());
+  ASSERT_EQ(texts.size(), expected["ids"].size());
+  for (size_t i = 0; i < texts.size(); ++i) {
+    EXPECT_EQ(Encode(*tokenizer, texts[i].get<std::string>()), expected["ids"][i].get<Ids>())
+        << texts[i].dump();
+  }
+}
+
+TEST_P(EachKind, GivesTheSameIdsForATextInParts) {
+  ASSERT_OK_AND_ASSIGN(const auto tokenizer, Tokenizer::Load(Golden(GetParam())));
+  std::string text;
+  for (const Json& part : ReadGolden("texts")) text += part.get<std::string>();
+  text += text;
+  const Ids whole = Encode(*tokenizer, text);
+  std::string_view known = text;
+  for (size_t end = 3000; end < text.size(); end += 37) {
+    if ((text[end] & 0xC0) == 0x80) continue;
+    const size_t cut = tokenizer->FindCut(known.substr(0, end));
+    ASSERT_GT(cut, 0) << end;
+    Ids parts = Encode(*tokenizer, known.substr(0, cut));
+    ASSERT_OK(tokenizer->Encode(known.substr(cut), Tokenizer::Part::kLater, parts));
+    ASSERT_EQ(parts, whole) << cut;
+  }
+}
+
+TEST(Tokenizer, GivesTheLibrarysIdsOnRealFiles) {
+  const auto data = testing::TestDataPath("");
+  if (!data) GTEST_SKIP() << "OCTET_TEST_DATA is not set";
+  const Json digests = ReadGolden("digests");
+  for (const std::string name : {"gpt2", "phi-3"}) {
+    ASSERT_OK_AND_ASSIGN(const auto tokenizer, Tokenizer::Load(*data / "tokenizers" / name));
+    for (const std::string file : {"alpaca.json", "c4.jsonl", "shakespeare.txt"}) {
+      ASSERT_OK_AND_ASSIGN(const std::string text, ReadFile(*data / "data" / file));
+      const Ids ids = Encode(*tokenizer, text);
+      uint64_t hash = 0xCBF29CE484222325;
+      for (const int32_t id : ids) hash = (hash ^ id) * 0x100000001B3;
+      EXPECT_THAT(digests.at(name).at(file).get<std::vector<uint64_t>>(),
+                  ElementsAre(ids.size(), hash))
+          << name << " on " << file;
+    }
+  }
+}
+
+TEST(Tokenizer, MergesAWordOfAMillionLetters) {
+  ScratchFolder folder;
+  folder.Write("tokenizer.json",
+               R"({"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+      "model": {"vocab": {"a": 0, "aa": 1, "aaaa": 2}, "merges": ["a a", "aa aa"]}})");
+  ASSERT_OK_AND_ASSIGN(const auto tokenizer, Tokenizer::Load(folder.path()));
+  Ids expected(250'000, 2);
+  expected.insert(expected.end(), {1, 0});
+  EXPECT_EQ(Encode(*tokenizer, std::string(1'000'003, 'a')), expected);
+}
+
+TEST(Tokenizer, BytesGivesEachByteAndNoBos) {
+  ASSERT_OK_AND_ASSIGN(const auto tokenizer, Tokenizer::Load("bytes"));
+  EXPECT_THAT(Encode(*tokenizer, "a \u00e9"), ElementsAre(97, 32, 0xC3, 0xA9));
+  EXPECT_THAT(tokenizer->special_tokens().leading, ElementsAre());
+  EXPECT_EQ(tokenizer->special_tokens().eos, 256);
+}
+
+TEST(Tokenizer, TakesTheEosFromItsConfigThenItsTokenMapThenTheModel) {
+  ScratchFolder folder;
+  const Json vocab = ReadGolden("gpt2")["model"]["vocab"];
+  fs::copy_file(Golden("gpt2"), folder.path() / "tokenizer.json");
+  const auto eos = [&] { return (*Tokenizer::Load(folder.path(), 7))->special_tokens().eos; };
+  EXPECT_EQ(eos(), 7);
+  folder.Write("special_tokens_map.json", R"({"eos_token": {"content": "x"}})");
+  folder.Write("tokenizer_config.json", R"({"eos_token": null})");
+  EXPECT_EQ(eos(), vocab["x"].get<int32_t>());
+  folder.Write("tokenizer_config.json", R"({"eos_token": "y"})");
+  EXPECT_EQ(eos(), vocab["y"].get<int32_t>());
+  folder.Write("tokenizer_config.json", R"({"eos_token": "<end>"})");
+  EXPECT_REFUSED(Tokenizer::Load(folder.path()), "tokenizer_config.json", "<end>");
+}
+
+TEST(Tokenizer, RefusesWhatItCannotDoByName) {
+  const std::vector<std::pair<const char*, const char*>> changes = {
+      {R"({"model": {"type": "Unigram"}})", "Unigram"},
+      {R"({"model": {"dropout": 0.1}})", "dropout"},
+      {R"({"model": {"end_of_word_suffix": "</w>"}})", "end_of_word_suffix"},
+      {R"({"model": {"merges": [["a", "zebra"]]}})", "zebra"},
+      {R"({"model": {"vocab": {"a": -1}}})", "`a` has no valid id"},
+      {R"({"model": {"vocab": 3}})", "not a valid tokenizer file"},
+      {R"({"model": {"byte_fallback": true}, "pre_tokenizer": null})", "<0x00>"},
+      {R"({"normalizer": {"type": "Lowercase"}})", "Lowercase"},
+      {R"({"normalizer": {"type": "Replace", "pattern": {"Regex": " +"}}})", "Regex"},
+      {R"({"pre_tokenizer": {"type": "Whitespace"}})", "Whitespace"},
+      {R"({"pre_tokenizer": {"type": "Split", "behavior": "Contiguous"}})", "Contiguous"},
+      {R"({"pre_tokenizer": {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "(a"}}})",
+       "`(a`"},
+      {R"({"pre_tokenizer": null})", "byte_fallback"},
+      {R"({"post_processor": {"type": "BertProcessing"}})", "BertProcessing"},
+  };
+  ScratchFolder folder;
+  for (const auto& [change, name] : changes) {
+    Json changed = ReadGolden("gpt2");
+    changed.merge_patch(Json::parse(change));
+    const fs::path file = folder.Write("tokenizer.json", changed.dump());
+    EXPECT_REFUSED(Tokenizer::Load(file), file, name);
+  }
+}
+
+TEST(Tokenizer, RefusesAMissingOrCutOffFile) {
+  ScratchFolder folder;
+  EXPECT_REFUSED(Tokenizer::Load(folder.path()), folder.path(), "model.tokenizer");
+  const fs::path file = folder.Write("tokenizer.json", ReadFile(Golden("gpt2"))->substr(0, 900));
+  EXPECT_REFUSED(Tokenizer::Load(folder.path()), file, "again");
+}
+
+TEST(ExportTokenizer, WritesBytesAsATokenizerJsonWithTheSameIds) {
+  ScratchFolder folder;
+  ASSERT_OK(ExportTokenizer("bytes", folder.path()));
+  ASSERT_OK_AND_ASSIGN(const auto exported, Tokenizer::Load(folder.path()));
+  std::string text = "\u00a0\u00ad\u5ddd\U0001F642";
+  for (int byte = 0; byte < 128; ++byte) text += static_cast<char>(byte);
+  Ids bytes;
+  for (const char byte : text) bytes.push_back(static_cast<uint8_t>(byte));
+  EXPECT_EQ(Encode(*exported, text), bytes);
+  EXPECT_EQ(exported->special_tokens().eos, 256);
+}
+
+TEST(ExportTokenizer, CopiesTheTokenizersFilesAndNoOthers) {
+  ScratchFolder source;
+  ScratchFolder target;
+  source.Write("config.json", "model");
+  ASSERT_OK(ExportTokenizer(source.path(), target.path()));
+  EXPECT_TRUE(fs::is_empty(target.path()));
+
+  // The Hub's cache holds links, which must become files.
+  fs::create_symlink(source.Write("blob", "tokens"), source.path() / "tokenizer.json");
+  source.Write("tokenizer_config.json", "settings");
+  ASSERT_OK(ExportTokenizer(source.path(), target.path()));
+  EXPECT_EQ(*ReadFile(target.path() / "tokenizer.json"), "tokens");
+  EXPECT_FALSE(fs::is_symlink(target.path() / "tokenizer.json"));
+  EXPECT_EQ(*ReadFile(target.path() / "tokenizer_config.json"), "settings");
+  EXPECT_FALSE(fs::exists(target.path() / "config.json"));
+}
+
+TEST(ExportTokenizer, GivesALoneFileTheStandardNameAndAConfig) {
+  ScratchFolder target;
+  ASSERT_OK(ExportTokenizer(Golden("qwen"), target.path()));
+  EXPECT_EQ(*ReadFile(target.path() / "tokenizer.json"), *ReadFile(Golden("qwen")));
+  EXPECT_EQ(Json::parse(*ReadFile(target.path() / "tokenizer_config.json"))["tokenizer_class"],
+            "PreTrainedTokenizerFast");
+}
+
+}  // namespace
+}  // namespace octet
