@@ -18,16 +18,22 @@ import transformers
 from transformers import AutoConfig, AutoModelForCausalLM
 
 
-def source_frequencies(model: Any, source: Path) -> torch.Tensor:
+def frequencies_of(model: Any) -> list[float]:
+    buffer = next(value for name, value in model.named_buffers() if name.endswith(".inv_freq"))
+    return list(buffer.tolist())
+
+
+def source_frequencies(source: Path) -> list[float]:
     """Spells the settings out, because transformers 4 would pass over `rope_parameters`."""
     settings = json.loads((source / "config.json").read_text())
     rope = settings.pop("rope_parameters", None)
     if rope and not settings.get("rope_scaling"):
         settings["rope_theta"] = rope.pop("rope_theta", settings.get("rope_theta", 10000.0))
         settings["rope_scaling"] = rope
-    rotary = type(model.model.rotary_emb)(config=AutoConfig.for_model(**settings))
-    frequencies: torch.Tensor = rotary.inv_freq
-    return frequencies
+    settings |= {"num_hidden_layers": 1, "vocab_size": 16, "intermediate_size": 16}
+    for key in ["layer_types", "pad_token_id", "bos_token_id", "eos_token_id"]:
+        settings.pop(key, None)
+    return frequencies_of(AutoModelForCausalLM.from_config(AutoConfig.for_model(**settings)))
 
 
 @torch.no_grad()
@@ -56,7 +62,7 @@ def main() -> None:
     model, report = AutoModelForCausalLM.from_pretrained(args.export, **options)
     if faults := {kind: names for kind, names in report.items() if names}:
         sys.exit(f"{args.export} does not load cleanly: {faults}")
-    if not torch.equal(model.model.rotary_emb.inv_freq, source_frequencies(model, args.source)):
+    if frequencies_of(model) != source_frequencies(args.source):
         sys.exit(f"{args.export} has other RoPE settings than {args.source}")
     loss, targets = mean_loss(model, args.data)
     version = transformers.__version__

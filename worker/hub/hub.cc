@@ -22,9 +22,14 @@ namespace fs = std::filesystem;
 
 constexpr const char* kConfigFile = "config.json";
 // Those that Octet reads, and those that transformers expects beside them in an export.
-constexpr std::array kTokenizerFiles = {"tokenizer.json",          "tokenizer_config.json",
-                                        "special_tokens_map.json", "added_tokens.json",
-                                        "chat_template.jinja",     "tokenizer.model"};
+constexpr std::array kTokenizerFiles = {"tokenizer.json",
+                                        "tokenizer_config.json",
+                                        "special_tokens_map.json",
+                                        "added_tokens.json",
+                                        "chat_template.jinja",
+                                        "tokenizer.model",
+                                        "vocab.json",
+                                        "merges.txt"};
 
 bool Wants(const std::vector<HubFiles>& wanted, HubFiles files) {
   return std::find(wanted.begin(), wanted.end(), files) != wanted.end();

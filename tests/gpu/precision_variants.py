@@ -1,0 +1,15 @@
+"""The precision settings that the accuracy checks cover, each as a job spec's `precision`."""
+
+from typing import Any
+
+_FP32_STATE = {"weights": "fp32", "gradients": "fp32", "moments": "fp32"}
+_BF16_STATE = {"weights": "bf16", "gradients": "bf16", "moments": "bf16"}
+
+VARIANTS: dict[str, dict[str, Any]] = {
+    "bf16": {"compute": "bf16", **_FP32_STATE},
+    "bf16-storage": {"compute": "bf16", **_BF16_STATE},
+    "fp8-current": {"compute": "fp8", "fp8": {"scaling": "current"}, **_FP32_STATE},
+    "fp8-delayed": {"compute": "fp8", "fp8": {"scaling": "delayed"}, **_FP32_STATE},
+    "fp8-e4m3": {"compute": "fp8", "fp8": {"format": "e4m3"}, **_FP32_STATE},
+    "fp8-bf16-storage": {"compute": "fp8", **_BF16_STATE},
+}
