@@ -1,0 +1,9 @@
+octet_library(octet_client
+  SOURCES cluster.cc commands.cc console.cc doctor.cc embedded_cluster.cc exit_status.cc follow.cc
+          interrupt.cc job_json.cc render.cc run.cc text.cc
+  DEPS octet_api octet_rpc octet_spec)
+
+add_executable(octet main.cc)
+target_link_libraries(octet PRIVATE octet_client CLI11::CLI11)
+# Nothing in it is hot, and optimising CLI11 doubles the time that it takes to compile.
+target_compile_options(octet PRIVATE -O0)

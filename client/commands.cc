@@ -1,0 +1,148 @@
+#include "client/commands.h"
+
+#include <ctime>
+#include <iostream>
+
+#include "absl/strings/str_cat.h"
+#include "client/cluster.h"
+#include "client/console.h"
+#include "client/follow.h"
+#include "client/interrupt.h"
+#include "client/job_json.h"
+#include "client/render.h"
+#include "client/text.h"
+#include "common/spec/json.h"
+#include "common/spec/reader.h"
+
+namespace octet::client {
+namespace {
+
+absl::StatusOr<Cluster> Connect(const Arguments& arguments, Console& console) {
+  Cluster::Options options{
+      .connection = arguments.connection,
+      .stop = CatchInterrupts().get_token(),
+      .on_notice = [&console](const std::string& notice) { console.Print("octet: " + notice); }};
+  if (arguments.timeout_seconds) {
+    options.deadline =
+        Cluster::Clock::now() + std::chrono::duration_cast<Cluster::Clock::duration>(
+                                    std::chrono::duration<double>(*arguments.timeout_seconds));
+  }
+  return Cluster::Connect(std::move(options));
+}
+
+absl::Status IgnoreUpdate(const v1::WatchJobResponse& /*update*/) { return absl::OkStatus(); }
+
+// Watch, with errors that say that giving up does nothing to the job.
+absl::StatusOr<v1::Job> AwaitEnd(const Cluster& cluster, const v1::Job& job,
+                                 const Cluster::UpdateFn& on_update) {
+  absl::StatusOr<v1::Job> ended = cluster.Watch(job, on_update);
+  if (absl::IsDeadlineExceeded(ended.status())) {
+    return absl::DeadlineExceededError(absl::StrCat("timed out; job ", job.id(), " has not ended"));
+  }
+  if (absl::IsCancelled(ended.status())) {
+    return absl::CancelledError(absl::StrCat("interrupted; job ", job.id(), " has not ended"));
+  }
+  return ended;
+}
+
+}  // namespace
+
+absl::StatusOr<ExitStatus> Submit(const Arguments& arguments) {
+  OCTET_ASSIGN_OR_RETURN(const v1::JobSpec spec, LoadSpec(arguments.job, arguments.overrides));
+  Console console;
+  OCTET_ASSIGN_OR_RETURN(const Cluster cluster, Connect(arguments, console));
+  OCTET_ASSIGN_OR_RETURN(const v1::SubmitJobResponse response, cluster.Submit(spec));
+  const v1::Job& job = response.job();
+  if (!response.created()) console.Print("octet: this job is already " + StateName(job));
+  std::cout << (arguments.json ? JobJson(job) : PlainText(job.id()) + "\n");
+  return ExitStatus::kDone;
+}
+
+absl::StatusOr<ExitStatus> List(const Arguments& arguments) {
+  Console console;
+  OCTET_ASSIGN_OR_RETURN(const Cluster cluster, Connect(arguments, console));
+  OCTET_ASSIGN_OR_RETURN(const v1::ListJobsResponse jobs, cluster.Jobs());
+  std::cout << (arguments.json ? JobsJson(jobs) : RenderJobs(jobs, std::time(nullptr)));
+  return ExitStatus::kDone;
+}
+
+absl::StatusOr<ExitStatus> Status(const Arguments& arguments) {
+  Console console;
+  OCTET_ASSIGN_OR_RETURN(const Cluster cluster, Connect(arguments, console));
+  OCTET_ASSIGN_OR_RETURN(const v1::Job job, cluster.Find(arguments.job));
+  std::cout << (arguments.json ? JobJson(job) : RenderStatus(job, std::time(nullptr)));
+  return ExitStatus::kDone;
+}
+
+absl::StatusOr<ExitStatus> Watch(const Arguments& arguments) {
+  Console console;
+  OCTET_ASSIGN_OR_RETURN(const Cluster cluster, Connect(arguments, console));
+  OCTET_ASSIGN_OR_RETURN(v1::Job job, cluster.Find(arguments.job));
+  if (arguments.json) {
+    // A script gets every step that the server has, whenever it starts to watch.
+    job.set_step(0);
+  } else if (!HasEnded(job)) {
+    console.Print(RenderLiveLine(job));
+  }
+  const auto show = [&](const v1::WatchJobResponse& update) {
+    if (arguments.json) {
+      std::cout << UpdateJson(update) << std::flush;
+    } else {
+      ShowUpdate(update, console);
+    }
+    return absl::OkStatus();
+  };
+  OCTET_ASSIGN_OR_RETURN(job, AwaitEnd(cluster, job, show));
+  return arguments.json ? ExitStatusOf(job) : ReportOutcome(job, /*json=*/false, console);
+}
+
+absl::StatusOr<ExitStatus> Logs(const Arguments& arguments) {
+  Console console;
+  OCTET_ASSIGN_OR_RETURN(const Cluster cluster, Connect(arguments, console));
+  OCTET_ASSIGN_OR_RETURN(const v1::Job job, cluster.Find(arguments.job));
+  const auto print = [&](const v1::StreamLogsResponse& batch) {
+    if (arguments.json) {
+      std::cout << ToJson(batch, JsonLayout::kOneLine) << '\n';
+    } else {
+      for (const std::string& line : batch.lines()) std::cout << PlainText(line) << '\n';
+    }
+    std::cout.flush();
+  };
+  OCTET_RETURN_IF_ERROR(cluster.ReadLog(job.id(), arguments.follow, print));
+  return ExitStatus::kDone;
+}
+
+absl::StatusOr<ExitStatus> Wait(const Arguments& arguments) {
+  Console console;
+  OCTET_ASSIGN_OR_RETURN(const Cluster cluster, Connect(arguments, console));
+  OCTET_ASSIGN_OR_RETURN(v1::Job job, cluster.Find(arguments.job));
+  if (!HasEnded(job)) {
+    OCTET_ASSIGN_OR_RETURN(job, AwaitEnd(cluster, job, IgnoreUpdate));
+  }
+  return ReportOutcome(job, arguments.json, console);
+}
+
+absl::StatusOr<ExitStatus> Cancel(const Arguments& arguments) {
+  Console console;
+  OCTET_ASSIGN_OR_RETURN(const Cluster cluster, Connect(arguments, console));
+  OCTET_ASSIGN_OR_RETURN(v1::Job job, cluster.Find(arguments.job));
+  OCTET_ASSIGN_OR_RETURN(job, cluster.Cancel(job.id()));
+  // Once the job has ended, its slot and its output folder are free for the next command.
+  if (!HasEnded(job)) {
+    OCTET_ASSIGN_OR_RETURN(job, AwaitEnd(cluster, job, IgnoreUpdate));
+  }
+  const char* verdict = job.state() == v1::JOB_STATE_CANCELLED ? " is " : " had already ended: ";
+  std::cout << (arguments.json ? JobJson(job)
+                               : absl::StrCat(PlainText(job.id()), verdict, StateName(job), "\n"));
+  return ExitStatus::kDone;
+}
+
+absl::StatusOr<ExitStatus> Nodes(const Arguments& arguments) {
+  Console console;
+  OCTET_ASSIGN_OR_RETURN(const Cluster cluster, Connect(arguments, console));
+  OCTET_ASSIGN_OR_RETURN(const v1::ListNodesResponse nodes, cluster.Nodes());
+  std::cout << (arguments.json ? ToJson(nodes) + "\n" : RenderNodes(nodes));
+  return ExitStatus::kDone;
+}
+
+}  // namespace octet::client

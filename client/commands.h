@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/exit_status.h"
+#include "common/rpc/connection.h"
+#include "common/status.h"
+
+// The verbs of `octet`. Each prints its result, and leaves an error for its caller to print.
+
+namespace octet::client {
+
+// The command line. Each verb reads the part that it has flags for.
+struct Arguments {
+  // A spec's file for `run` and `submit`, and otherwise a job's id.
+  std::string job;
+  std::vector<std::string> overrides;
+  rpc::ConnectionOptions connection;
+  std::string metrics_listen;
+  std::optional<double> timeout_seconds;
+  bool follow = false;
+  bool json = false;
+};
+
+absl::StatusOr<ExitStatus> Run(const Arguments& arguments);
+absl::StatusOr<ExitStatus> Submit(const Arguments& arguments);
+absl::StatusOr<ExitStatus> List(const Arguments& arguments);
+absl::StatusOr<ExitStatus> Status(const Arguments& arguments);
+absl::StatusOr<ExitStatus> Watch(const Arguments& arguments);
+absl::StatusOr<ExitStatus> Logs(const Arguments& arguments);
+absl::StatusOr<ExitStatus> Wait(const Arguments& arguments);
+absl::StatusOr<ExitStatus> Cancel(const Arguments& arguments);
+absl::StatusOr<ExitStatus> Nodes(const Arguments& arguments);
+absl::StatusOr<ExitStatus> Doctor(const Arguments& arguments);
+
+}  // namespace octet::client

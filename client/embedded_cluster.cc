@@ -1,0 +1,126 @@
+#include "client/embedded_cluster.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "client/exit_status.h"
+#include "client/secret.h"
+#include "common/rpc/token.h"
+
+namespace octet::client {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr char kAnyLoopbackPort[] = "127.0.0.1:0";
+// For the worker to end its rank, which may have a GPU's memory to give back.
+constexpr std::chrono::seconds kStopPatience{15};
+
+// Only its owner may enter it.
+absl::StatusOr<fs::path> MakePrivateFolder() {
+  const char* setting = std::getenv("TMPDIR");
+  const fs::path parent = setting != nullptr && *setting != '\0' ? setting : "/tmp";
+  std::string pattern = parent / "octet-run-XXXXXX";
+  if (mkdtemp(pattern.data()) == nullptr) return FileError("create a folder in", parent);
+  return pattern;
+}
+
+absl::Status WriteToken(const fs::path& path) {
+  OCTET_ASSIGN_OR_RETURN(const Descriptor file, Descriptor::Open(path, O_WRONLY | O_CREAT));
+  return WriteAll(file.get(), NewSecret(), path);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<EmbeddedCluster>> EmbeddedCluster::Start(const Options& options) {
+  std::unique_ptr<EmbeddedCluster> cluster(new EmbeddedCluster);
+  OCTET_ASSIGN_OR_RETURN(cluster->folder_, MakePrivateFolder());
+  OCTET_RETURN_IF_ERROR(cluster->StartServer(options));
+  OCTET_RETURN_IF_ERROR(cluster->StartWorker(options));
+  return cluster;
+}
+
+EmbeddedCluster::~EmbeddedCluster() {
+  if (worker_.process) worker_.process->Terminate(kStopPatience);
+  // Its state is thrown away, so it has nothing to finish.
+  if (server_.process) server_.process->Terminate(std::chrono::milliseconds(0));
+  std::error_code ignored;
+  if (!folder_.empty()) fs::remove_all(folder_, ignored);
+}
+
+absl::Status EmbeddedCluster::StartServer(const Options& options) {
+  connection_.token_file = folder_ / "client-token";
+  OCTET_RETURN_IF_ERROR(WriteToken(connection_.token_file));
+  OCTET_RETURN_IF_ERROR(WriteToken(folder_ / "worker-token"));
+  OCTET_ASSIGN_OR_RETURN(Pipe ready, Pipe::Create());
+  ChildProcess::Options child{
+      .arguments = {"--listen", kAnyLoopbackPort, "--metrics-listen",
+                    options.metrics_listen.empty() ? kAnyLoopbackPort : options.metrics_listen,
+                    "--state-dir", folder_ / "state", "--token-file", connection_.token_file,
+                    "--worker-token-file", folder_ / "worker-token"},
+      .descriptors = {{STDOUT_FILENO, ready.write.get()}}};
+  OCTET_RETURN_IF_ERROR(Launch(server_, std::move(child), options.stop));
+  ready.write = Descriptor();
+
+  const std::optional<std::string> line = LineReader(ready.read.get()).Next();
+  if (!line) return DescribeEnd(server_, server_.process->Wait());
+  try {
+    const nlohmann::json addresses = nlohmann::json::parse(*line);
+    addresses.at("listen").get_to(connection_.server);
+    addresses.at("metrics_listen").get_to(metrics_address_);
+  } catch (const nlohmann::json::exception&) {
+    return absl::InternalError("octet-server did not say where it listens, but: " + *line);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status EmbeddedCluster::StartWorker(const Options& options) {
+  ChildProcess::Options child{.arguments = {"--server", connection_.server, "--name", "local",
+                                            "--token-file", folder_ / "worker-token"}};
+  if (!options.use_gpus) child.arguments.emplace_back("--no-gpus");
+  return Launch(worker_, std::move(child), options.stop);
+}
+
+absl::Status EmbeddedCluster::Launch(Daemon& daemon, ChildProcess::Options child,
+                                     const std::stop_source& stop) {
+  OCTET_ASSIGN_OR_RETURN(child.program, FindSiblingProgram(daemon.name));
+  OCTET_ASSIGN_OR_RETURN(const Descriptor log, Descriptor::Open(folder_ / (daemon.name + ".log"),
+                                                                O_WRONLY | O_CREAT | O_APPEND));
+  child.descriptors.try_emplace(STDOUT_FILENO, log.get());
+  child.descriptors.try_emplace(STDERR_FILENO, log.get());
+  // That token is for some other cluster.
+  child.environment[rpc::kTokenVariable] = std::nullopt;
+  OCTET_ASSIGN_OR_RETURN(daemon.process, ChildProcess::Spawn(child));
+  daemon.watcher = std::jthread([&process = *daemon.process, stop = stop]() mutable {
+    process.Wait();
+    stop.request_stop();
+  });
+  return absl::OkStatus();
+}
+
+absl::Status EmbeddedCluster::CheckAlive() const {
+  for (const Daemon* daemon : {&server_, &worker_}) {
+    if (const std::optional<Exit> exit = daemon->process->WaitFor(std::chrono::milliseconds(0))) {
+      return DescribeEnd(*daemon, *exit);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status EmbeddedCluster::DescribeEnd(const Daemon& daemon, const Exit& exit) const {
+  std::string log = ReadFile(folder_ / (daemon.name + ".log")).value_or("");
+  absl::StripTrailingAsciiWhitespace(&log);
+  const std::string last_line = log.substr(log.rfind('\n') + 1);
+  if (exit.status == static_cast<int>(ExitStatus::kBadInput)) {
+    return absl::InvalidArgumentError(last_line);
+  }
+  return absl::InternalError(absl::StrCat(daemon.name, " ", exit.ToString(),
+                                          last_line.empty() ? "" : "; its log ends: ", last_line));
+}
+
+}  // namespace octet::client

@@ -1,0 +1,141 @@
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <cstdlib>
+#include <iostream>
+
+#include "client/commands.h"
+#include "client/text.h"
+#include "common/version.h"
+
+namespace octet::client {
+namespace {
+
+using Command = absl::StatusOr<ExitStatus> (*)(const Arguments&);
+
+constexpr const char* kFooter = R"(Examples:
+  octet run job.yaml --set optimizer.learning_rate=3e-4
+  octet watch $(octet submit job.yaml)
+
+Exit status: 0 done, 1 the job failed, 2 bad usage, spec or input, 3 outcome unknown.)";
+
+// The verbs and their flags.
+class CommandLine {
+ public:
+  CommandLine() {
+    if (const char* server = std::getenv("OCTET_SERVER"); server != nullptr && *server != '\0') {
+      arguments_.connection.server = server;
+    }
+    app_.set_version_flag("--version", std::string("octet ") + Version());
+    app_.require_subcommand(0, 1);
+    app_.footer(kFooter);
+    // Also before the verb, so that a shell alias can name the cluster.
+    AddConnection(app_);
+
+    CLI::App& run = AddVerb("run", "Train on this machine", Run);
+    AddSpec(run);
+    run.add_option("--metrics-listen", arguments_.metrics_listen, "Serve /metrics on HOST:PORT");
+    AddSpec(AddClusterVerb("submit", "Queue a job on a cluster and print its id", Submit));
+    AddClusterVerb("list", "List the jobs, newest first", List);
+    AddJobVerb("status", "Show one job", Status);
+    AddJobVerb("watch", "Show a job's progress until it ends", Watch);
+    AddJobVerb("logs", "Print a job's log", Logs)
+        .add_flag("-f,--follow", arguments_.follow, "Go on until the job ends");
+    AddJobVerb("wait", "Wait for a job to end, and exit with its outcome", Wait)
+        .add_option("--timeout", arguments_.timeout_seconds, "Give up after 90, 90s, 15m or 2h")
+        ->transform(CLI::AsNumberWithUnit(
+            std::map<std::string, double>{{"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}}))
+        ->type_name("TIME");
+    AddJobVerb("cancel", "Stop a job", Cancel);
+    AddClusterVerb("nodes", "List the workers", Nodes);
+    AddVerb("doctor", "Check this machine's GPUs, driver and libraries", Doctor);
+  }
+
+  absl::StatusOr<ExitStatus> Execute(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& request) {
+      app_.exit(request);
+      return ExitStatus::kDone;
+    } catch (const CLI::ParseError& error) {
+      return Misuse(error.what());
+    }
+    if (command_ == nullptr) {
+      std::cerr << app_.help();
+      return ExitStatus::kBadInput;
+    }
+    if (const double seconds = arguments_.timeout_seconds.value_or(0);
+        !(seconds >= 0 && seconds <= 1e9)) {
+      return Misuse("--timeout must be from 0 to 1e9 seconds");
+    }
+    if (command_ == Run && app_.count("--server") > 0) {
+      return Misuse("`run` trains on this machine; use `submit` with --server");
+    }
+    return command_(arguments_);
+  }
+
+ private:
+  absl::Status Misuse(const std::string& message) const {
+    const std::vector<CLI::App*> verbs = app_.get_subcommands();
+    const std::string verb = verbs.empty() ? "" : verbs[0]->get_name() + " ";
+    return absl::InvalidArgumentError(message + "; see `octet " + verb + "--help`");
+  }
+
+  CLI::App& AddVerb(const char* name, const char* purpose, Command command) {
+    CLI::App& verb = *app_.add_subcommand(name, purpose);
+    verb.footer("");
+    verb.callback([this, command] { command_ = command; });
+    verb.add_flag("--json", arguments_.json, "Print the result as JSON");
+    return verb;
+  }
+
+  CLI::App& AddClusterVerb(const char* name, const char* purpose, Command command) {
+    CLI::App& verb = AddVerb(name, purpose, command);
+    AddConnection(verb);
+    return verb;
+  }
+
+  CLI::App& AddJobVerb(const char* name, const char* purpose, Command command) {
+    CLI::App& verb = AddClusterVerb(name, purpose, command);
+    verb.add_option("ID", arguments_.job, "The job's id, or its start")->required();
+    return verb;
+  }
+
+  void AddSpec(CLI::App& verb) {
+    verb.add_option("JOB", arguments_.job, "A job spec in YAML or JSON")->required();
+    verb.add_option("--set", arguments_.overrides, "Override a field of the spec; may be repeated")
+        ->allow_extra_args(false)
+        ->type_name("FIELD=VALUE");
+  }
+
+  void AddConnection(CLI::App& app) {
+    rpc::ConnectionOptions& connection = arguments_.connection;
+    app.add_option(
+           "--server", connection.server,
+           "The coordinator; default: $OCTET_SERVER, or " + std::string(rpc::kDefaultServerAddress))
+        ->type_name("HOST:PORT");
+    app.add_option("--tls-ca", connection.tls_ca, "Use TLS, and trust this authority")
+        ->type_name("FILE");
+    app.add_option("--token-file", connection.token_file, "The token; default: $OCTET_TOKEN")
+        ->type_name("FILE");
+    app.add_flag("--insecure", connection.insecure, "Allow a remote server without TLS or a token");
+  }
+
+  CLI::App app_{"Trains language models in FP8 or BF16.", "octet"};
+  Arguments arguments_;
+  Command command_ = nullptr;
+};
+
+}  // namespace
+}  // namespace octet::client
+
+int main(int argc, char** argv) {
+  using octet::client::ExitStatus;
+  absl::StatusOr<ExitStatus> result = octet::client::CommandLine().Execute(argc, argv);
+  if (result.ok() && !std::cout.flush()) {
+    result = absl::InternalError("cannot write the result to standard output");
+  }
+  if (result.ok()) return static_cast<int>(*result);
+  std::cerr << "octet: " + octet::client::PlainText(std::string(result.status().message())) + "\n";
+  return static_cast<int>(octet::client::ExitStatusOf(result.status()));
+}

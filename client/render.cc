@@ -1,0 +1,172 @@
+#include "client/render.h"
+
+#include <cmath>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "client/text.h"
+#include "common/spec/json.h"
+
+namespace octet::client {
+namespace {
+
+std::string Loss(double loss) { return absl::StrFormat("%.4f", loss); }
+
+std::string Steps(const v1::Job& job) {
+  if (!job.has_plan()) return absl::StrCat(job.step());
+  return absl::StrCat(job.step(), "/", job.plan().total_steps());
+}
+
+std::string Speed(const v1::Job& job) {
+  return FormatCount(std::llround(job.tokens_per_second())) + " tokens/s";
+}
+
+std::string Activity(const v1::Progress& progress) {
+  if (progress.done() == 0 && progress.total() == 0) return progress.activity();
+  const bool is_bytes = progress.unit() == "bytes";
+  const auto amount = is_bytes ? FormatBytes : FormatCount;
+  std::string line = absl::StrCat(progress.activity(), "  ", amount(progress.done()));
+  if (progress.total() > 0) absl::StrAppend(&line, " of ", amount(progress.total()));
+  if (!is_bytes) absl::StrAppend(&line, " ", progress.unit());
+  if (progress.total() > 0) {
+    const double share = static_cast<double>(progress.done()) / progress.total();
+    absl::StrAppendFormat(&line, " (%.0f%%)", std::floor(100 * share));
+  }
+  return line;
+}
+
+std::string Placements(const v1::Job& job) {
+  return absl::StrJoin(job.placements(), ", ", [](std::string* out, const v1::Placement& slot) {
+    absl::StrAppend(out, slot.node(),
+                    slot.has_gpu() ? absl::StrCat(" (GPU ", slot.gpu(), ")") : " (CPU)");
+  });
+}
+
+std::string Age(const v1::Job& job, int64_t now) {
+  return FormatDuration(static_cast<double>(now - job.create_time().seconds()));
+}
+
+// The time on a worker, so far or in all.
+std::string Elapsed(const v1::Job& job, int64_t now) {
+  const int64_t end = job.has_end_time() ? job.end_time().seconds() : now;
+  return FormatDuration(static_cast<double>(end - job.start_time().seconds()));
+}
+
+std::string Describe(const v1::Gpu& gpu) {
+  return absl::StrCat(gpu.name(), ", ", FormatBytes(gpu.memory_bytes()), ", compute capability ",
+                      gpu.compute_capability() / 10, ".", gpu.compute_capability() % 10);
+}
+
+}  // namespace
+
+std::string StateName(const v1::Job& job) {
+  const auto* value = v1::JobState_descriptor()->FindValueByNumber(job.state());
+  return value == nullptr ? "UNKNOWN" : ShortName(*value);
+}
+
+std::string RenderLiveLine(const v1::Job& job) {
+  if (!job.has_last_step() || job.state() == v1::JOB_STATE_QUEUED) {
+    if (job.has_progress()) return Activity(job.progress());
+    const std::string state = absl::AsciiStrToLower(StateName(job));
+    return job.reason().empty() ? state : absl::StrCat(state, ": ", job.reason());
+  }
+  std::string line = absl::StrCat("step ", Steps(job), "  loss ", Loss(job.last_step().loss()));
+  if (job.has_progress()) return absl::StrCat(line, "  ", Activity(job.progress()));
+  absl::StrAppend(&line, "  ", Speed(job));
+  if (job.has_seconds_left()) {
+    absl::StrAppend(&line, "  ", FormatDuration(job.seconds_left()), " left");
+  }
+  return line;
+}
+
+std::string RenderResult(const v1::Job& job) {
+  std::string text;
+  if (job.has_last_step()) {
+    absl::StrAppend(&text, "trained ", job.step(), job.step() == 1 ? " step" : " steps", " on ",
+                    FormatCount(job.totals().tokens()), " tokens in ", Elapsed(job, 0), ": loss ",
+                    Loss(job.last_step().loss()));
+    if (job.has_eval_loss()) absl::StrAppend(&text, ", eval loss ", Loss(job.eval_loss()));
+    text += "\n";
+  }
+  return absl::StrCat(text, PlainText(job.summary()), "\n");
+}
+
+std::string RenderStatus(const v1::Job& job, int64_t now) {
+  std::vector<Row> rows;
+  const auto add = [&](bool known, const char* label, const std::string& value) {
+    if (known && !value.empty()) rows.push_back({label, value});
+  };
+  add(true, "id", job.id());
+  add(true, "name", job.spec().name());
+  add(true, "state", StateName(job));
+  add(true, "reason", job.reason());
+  add(job.has_failure(), "retryable", job.retryable() ? "yes" : "no");
+  add(job.has_progress(), "doing", Activity(job.progress()));
+  add(job.has_plan(), "step", Steps(job));
+  add(job.has_last_step(), "loss", Loss(job.last_step().loss()));
+  add(job.has_eval_loss(), "eval loss", Loss(job.eval_loss()));
+  add(job.tokens_per_second() > 0, "speed", Speed(job));
+  add(job.has_seconds_left(), "time left", FormatDuration(job.seconds_left()));
+  add(true, "model", job.spec().model().path());
+  add(job.has_plan(), "parameters", FormatCount(job.plan().parameters()));
+  add(true, "compute", job.plan().spec().precision().compute());
+  add(true, "placed on", Placements(job));
+  add(job.attempt() > 0, "attempt", absl::StrCat(job.attempt()));
+  add(true, "submitted", Age(job, now) + " ago");
+  add(job.has_start_time(), "elapsed", Elapsed(job, now));
+  add(true, "output", job.spec().output_dir());
+  add(true, "result", job.summary());
+  return FormatTable(rows);
+}
+
+std::string RenderJobs(const v1::ListJobsResponse& list, int64_t now) {
+  constexpr int kNameColumns = 40;
+  std::vector<Row> rows = {{"ID", "NAME", "STATE", "STEP", "LOSS", "AGE"}};
+  for (const v1::Job& job : list.jobs()) {
+    rows.push_back({job.id(), FitWidth(PlainText(job.spec().name()), kNameColumns), StateName(job),
+                    Steps(job), job.has_last_step() ? Loss(job.last_step().loss()) : "-",
+                    Age(job, now)});
+  }
+  return FormatTable(rows);
+}
+
+std::string RenderNodes(const v1::ListNodesResponse& list) {
+  std::vector<Row> rows = {
+      {"NAME", "STATE", "VERSION", "FREE CPU SLOTS", "FREE GPUS", "JOBS", "GPU"}};
+  for (const v1::Node& node : list.nodes()) {
+    rows.push_back({node.name(), node.up() ? "up" : "down", node.version(),
+                    absl::StrCat(node.free_cpu_slots(), "/", node.cpu_slots()),
+                    absl::StrCat(node.free_gpus(), "/", node.gpus_size()),
+                    node.job_ids().empty() ? "-" : absl::StrJoin(node.job_ids(), ","),
+                    node.gpus().empty() ? node.gpu_problem() : node.gpus(0).name()});
+  }
+  return FormatTable(rows);
+}
+
+std::string RenderProbe(const v1::Probe& probe) {
+  // Ada is the first architecture with FP8 products.
+  constexpr int kFp8Capability = 89;
+  std::vector<Row> rows;
+  std::string problems;
+  for (const v1::Component& part : probe.components()) {
+    const bool is_fit = part.problem().empty();
+    rows.push_back({is_fit ? "ok" : "problem", part.name(),
+                    part.version().empty() && !is_fit ? "not found" : part.version(), part.path()});
+    if (is_fit) continue;
+    absl::StrAppend(&problems, "\n", PlainText(part.name()), ": ", PlainText(part.problem()), "\n");
+    if (!part.advice().empty()) absl::StrAppend(&problems, "  ", PlainText(part.advice()), "\n");
+  }
+  std::string text = FormatTable(rows);
+  for (const v1::Gpu& gpu : probe.gpus()) {
+    absl::StrAppend(&text, "GPU ", gpu.ordinal(), ": ", PlainText(Describe(gpu)),
+                    gpu.compute_capability() >= kFp8Capability ? "; has FP8\n" : "; no FP8\n");
+  }
+  const bool can_use_gpus = problems.empty() && !probe.gpus().empty();
+  return absl::StrCat(text, problems, "\n",
+                      can_use_gpus ? "Jobs here can train on a GPU or on the CPU.\n"
+                                   : "Jobs here can train only on the CPU.\n");
+}
+
+}  // namespace octet::client
