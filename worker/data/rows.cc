@@ -1,5 +1,6 @@
 #include "worker/data/rows.h"
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -7,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "worker/data/dataset.h"
+#include "worker/tokenizer/unicode.h"
 
 namespace octet {
 namespace {
@@ -90,41 +92,72 @@ absl::StatusOr<Row> ReadSample(Json& object, const Json& input_ids, int64_t voca
 }
 
 absl::Status RefuseKeys(const Json& object) {
+  for (const char* name : {"text", "input_ids"}) {
+    if (object.contains(name)) return Refuse("`", name, "` is null; mend or remove the line");
+  }
   constexpr size_t kShown = 8;
   std::string keys;
   size_t count = 0;
   for (const auto& [key, value] : object.get_ref<const Json::object_t&>()) {
     if (++count > kShown) break;
-    absl::StrAppend(&keys, count > 1 ? ", `" : "`", key, value.is_null() ? "` (null)" : "`");
+    absl::StrAppend(&keys, count > 1 ? ", `" : "`", key, "`");
   }
   return Refuse("the row has neither `text` nor `input_ids`", keys.empty() ? "" : ", only " + keys,
                 "; ", kRowForms);
 }
 
-absl::Status RefuseSyntax(std::string_view line, const Json::exception& error) {
+// `at` is the byte where parsing stopped.
+absl::Status RefuseSyntax(std::string_view line, size_t at) {
   const absl::string_view bare = absl::StripAsciiWhitespace({line.data(), line.size()});
   if (absl::StartsWith(bare, "[") || bare == "{") {
     return Refuse("this is a JSON ", bare == "{" ? "object over several lines" : "array",
                   ", not JSONL; convert the file with `jq -c ", bare == "{" ? "." : "'.[]'", "`");
   }
-  // The library's message goes "[number] parse error at line 1, column C: cause; last read: ...".
-  std::string what = error.what();
-  what = what.substr(0, what.find("; last read"));
-  const size_t column = what.find("column ");
-  return Refuse("not valid JSON (",
-                what.substr(column == std::string::npos ? what.find("] ") + 2 : column, 200),
-                "); mend or remove the line: ", kRowForms);
+  constexpr size_t kAround = 20;
+  const size_t begin = CharacterStart(line, at - std::min(at, kAround));
+  const size_t end = at + kAround < line.size() ? CharacterStart(line, at + kAround) : line.size();
+  std::string excerpt(line.substr(begin, end - begin));
+  std::replace_if(excerpt.begin(), excerpt.end(), absl::ascii_iscntrl, '?');
+  return Refuse("not valid JSON ",
+                at < line.size() ? absl::StrCat("at column ", at + 1) : "as it ends too early",
+                ", near `", excerpt, "`; mend or remove the line: ", kRowForms);
+}
+
+// Python writes NaN and Infinity, which JSON lacks. Here they become null.
+std::string WithoutNonFiniteNumbers(std::string_view line) {
+  std::string result;
+  bool in_string = false;
+  while (!line.empty()) {
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (in_string || !line.starts_with(word)) continue;
+      line.remove_prefix(word.size());
+      result += "null";
+    }
+    if (line.starts_with('"')) in_string = !in_string;
+    const std::string_view next = line.substr(0, line.starts_with('\\') ? 2 : 1);
+    result += next;
+    line.remove_prefix(next.size());
+  }
+  return result;
+}
+
+absl::StatusOr<Json> ParseJson(std::string_view line) {
+  Json value = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+  if (!value.is_discarded()) return value;
+  const std::string plain = WithoutNonFiniteNumbers(line);
+  try {
+    return Json::parse(plain);
+  } catch (const Json::parse_error& error) {
+    return RefuseSyntax(plain, std::clamp<size_t>(error.byte, 1, plain.size() + 1) - 1);
+  } catch (const Json::out_of_range&) {
+    return Refuse("a number is too large to read; mend or remove the line");
+  }
 }
 
 }  // namespace
 
 absl::StatusOr<Row> ParseRow(std::string_view line, int64_t vocab_size) {
-  Json object;
-  try {
-    object = Json::parse(line);
-  } catch (const Json::exception& error) {
-    return RefuseSyntax(line, error);
-  }
+  OCTET_ASSIGN_OR_RETURN(Json object, ParseJson(line));
   if (!object.is_object()) return Refuse("this is a JSON ", object.type_name(), "; ", kRowForms);
   if (const Json* ids = Find(object, "input_ids")) return ReadSample(object, *ids, vocab_size);
   Json* text = Find(object, "text");
@@ -136,7 +169,8 @@ absl::StatusOr<Row> ParseRow(std::string_view line, int64_t vocab_size) {
 }
 
 bool IsJsonObject(std::string_view line) {
-  return Json::parse(line, nullptr, /*allow_exceptions=*/false).is_object();
+  const absl::StatusOr<Json> value = ParseJson(line);
+  return value.ok() && value->is_object();
 }
 
 }  // namespace octet

@@ -20,7 +20,8 @@ struct Row {
   bool had_padding = false;
 };
 
-// The message of a refusal names the column or position; the caller adds the file and line.
+// `line` is valid UTF-8. The message of a refusal names the column or position; the caller adds the
+// file and line.
 absl::StatusOr<Row> ParseRow(std::string_view line, int64_t vocab_size);
 
 // Whether `line` is a JSON object.

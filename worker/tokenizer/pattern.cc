@@ -3,7 +3,9 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <algorithm>
 #include <array>
+#include <cstdint>
 #include <string>
 
 #include "worker/tokenizer/unicode.h"
@@ -64,11 +66,16 @@ absl::Status Pattern::ForEachMatch(std::string_view text,
                                    absl::FunctionRef<absl::Status(size_t, size_t)> visit) const {
   const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  // Stepping back over a run of spaces costs one unit each, which the default limit would refuse
+  // in a long text. Runaway backtracking still meets this one.
+  const std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)> context(
+      pcre2_match_context_create(nullptr), pcre2_match_context_free);
+  pcre2_set_match_limit(context.get(), std::min<size_t>(10'000'000 + 8 * text.size(), UINT32_MAX));
   const PCRE2_SIZE* span = pcre2_get_ovector_pointer(match.get());
   const auto find = jit_ ? pcre2_jit_match : pcre2_match;
   for (size_t at = 0; at < text.size();) {
     const int result = find(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), at,
-                            PCRE2_NO_UTF_CHECK, match.get(), nullptr);
+                            PCRE2_NO_UTF_CHECK, match.get(), context.get());
     if (result == PCRE2_ERROR_NOMATCH) break;
     if (result < 0) {
       return absl::InvalidArgumentError("the tokenizer's pattern fails on this text (" +

@@ -42,7 +42,7 @@ size_t ValidUtf8Length(std::string_view bytes) {
 }
 
 size_t CharacterStart(std::string_view text, size_t at) {
-  while (at > 0 && (text[at] & 0xC0) == 0x80) --at;
+  while (at > 0 && at < text.size() && (text[at] & 0xC0) == 0x80) --at;
   return at;
 }
 
@@ -70,6 +70,12 @@ bool IsWhiteSpace(char32_t character) {
 
 bool IsWordCharacter(char32_t character) {
   const utf8proc_category_t category = utf8proc_category(character);
+  // Circled and squared Latin letters are symbols, but alphabetic.
+  const auto in_alphabet = [&](char32_t a, char32_t size) { return character - a < size; };
+  if (in_alphabet(0x24B6, 52) || in_alphabet(0x1F130, 26) || in_alphabet(0x1F150, 26) ||
+      in_alphabet(0x1F170, 26)) {
+    return true;
+  }
   // Letters, marks, decimal digits and letter numbers are adjacent categories.
   return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
          category == UTF8PROC_CATEGORY_PC || character == 0x200C || character == 0x200D;

@@ -179,8 +179,12 @@ TEST_F(Data, KeepsLargeIdsAndRefusesThoseOutsideTheVocabulary) {
 
 TEST_F(Data, RefusesABrokenLineWithItsFileAndLine) {
   const std::vector<std::pair<std::string, std::string>> lines = {
-      {R"({"text": "cut o)", "not valid JSON"},
-      {R"({"text": "a"} {"text": "b"})", "column"},
+      {R"({"text": "cut o)", "ends too early"},
+      {R"({"text": "a"} {"text": "b"})", "column 15"},
+      {R"({"text": "a",})", R"(near `{"text": "a",}`)"},
+      {"```json", "near ````json`"},
+      {R"({"text": NaN})", "`text` is null"},
+      {R"({"text": "\ud83d"})", "ud83d"},
       {R"({"body": "a"})", "`body`"},
       {R"({"text": null})", "null"},
       {R"({"text": ["a"]})", "must be a string"},
@@ -190,7 +194,7 @@ TEST_F(Data, RefusesABrokenLineWithItsFileAndLine) {
       {R"({"input_ids": [1, 2.5]})", "input_ids[1] is 2.5"},
       {R"({"input_ids": [1, -100]})", "input_ids[1] is -100"},
       {R"({"input_ids": [1, 4294967297]})", "4294967297"},
-      {R"({"input_ids": [1, 1e999]})", "1e999"},
+      {R"({"input_ids": [1, 1e999]})", "too large"},
       {R"({"input_ids": [1, 2], "labels": [1, -1]})", "labels[1] is -1"},
       {R"({"input_ids": [1, 2], "labels": [2]})", "`labels` has 1"},
   };
@@ -215,6 +219,7 @@ TEST_F(Data, ReadsFilesHoweverTheyWereSaved) {
       a + "\r" + b + "\r",
       "\n \n" + a + "\n\t\n" + b + "\n\n",
       "{\"id\": 1, \"Text\": \"a\"}\n" + b,
+      R"({"score": [NaN, -Infinity], "note": "\"", "text": "a"})" + ("\n" + b),
       Utf16(u"\uFEFF" + wide, false),
       Utf16(u"\uFEFF" + wide, true),
       Utf16(wide, false),
@@ -223,6 +228,8 @@ TEST_F(Data, ReadsFilesHoweverTheyWereSaved) {
     EXPECT_EQ(SamplesOf("a.JSONL", content), expected) << content;
     EXPECT_EQ(SamplesOf("a.jsonl.txt", content), expected) << content;
   }
+  EXPECT_EQ(SamplesOf("a.jsonl", R"({"x": NaN, "text": "\"NaN"})"),
+            (Rows{{'"', 'N', 'a', 'N', kEos}}));
   EXPECT_EQ(SamplesOf("a.txt", "\xEF\xBB\xBF{\r\n\r\n"), (Rows{{'{', '\n', '\n', kEos}}));
 }
 

@@ -5,6 +5,7 @@
 #include "common/files.h"
 #include "tests/testing/fixtures.h"
 #include "worker/tokenizer/export.h"
+#include "worker/tokenizer/pattern.h"
 
 // tests/oracle/make_tokenizer_goldens.py wrote the files in golden/.
 namespace octet {
@@ -93,6 +94,18 @@ TEST(Tokenizer, MergesAWordOfAMillionLetters) {
   Ids expected(250'000, 2);
   expected.insert(expected.end(), {1, 0});
   EXPECT_EQ(Encode(*tokenizer, std::string(1'000'003, 'a')), expected);
+}
+
+TEST(Pattern, StepsBackOverAVeryLongRunOfSpaces) {
+  constexpr size_t kLength = 12'000'000;
+  ASSERT_OK_AND_ASSIGN(const Pattern pattern, Pattern::Compile(R"(\s*[\r\n]+|\s+(?!\S)|\s+)"));
+  std::vector<size_t> ends;
+  const std::string text = std::string(kLength, ' ') + "a";
+  ASSERT_OK(pattern.ForEachMatch(text, [&](size_t /*begin*/, size_t end) {
+    ends.push_back(end);
+    return absl::OkStatus();
+  }));
+  EXPECT_THAT(ends, ElementsAre(kLength - 1, kLength));
 }
 
 TEST(Tokenizer, BytesGivesEachByteAndNoBos) {
