@@ -37,6 +37,6 @@ function(generate_services sources)
 endfunction()
 
 # The API and the worker protocol.
-generate_messages(api job job_service node_service worker_service)
+generate_messages(api job job_record job_service node_service worker_service)
 generate_services(api job_service node_service worker_service)
 octet_library(octet_api SOURCES ${api} DEPS octet_proto PkgConfig::grpc)

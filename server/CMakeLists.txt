@@ -1,0 +1,14 @@
+# The decisions, free of threads, clocks and I/O.
+octet_library(octet_server_core
+  SOURCES admission.cc core.cc lifecycle.cc metrics.cc scheduler.cc state.cc views.cc
+  DEPS octet_api octet_base octet_spec absl::time prometheus-cpp::core)
+
+octet_library(octet_coordinator
+  SOURCES coordinator.cc database.cc store.cc
+  DEPS octet_server_core octet_daemon SQLite::SQLite3)
+
+add_executable(octet-server main.cc serve.cc services.cc)
+target_link_libraries(octet-server
+  PRIVATE octet_coordinator octet_rpc CLI11::CLI11 prometheus-cpp::pull)
+# Optimising the command-line parser would double its build time and gain nothing.
+set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -48,7 +48,7 @@ absl::StatusOr<Listener> Listener::Create(const ListenerOptions& options) {
 }
 
 absl::StatusOr<std::unique_ptr<grpc::Server>> Listener::Serve(
-    const std::vector<grpc::Service*>& services) {
+    const std::vector<std::unique_ptr<grpc::Service>>& services) {
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
@@ -66,7 +66,7 @@ absl::StatusOr<std::unique_ptr<grpc::Server>> Listener::Serve(
   }
   int port = 0;
   builder.AddListeningPort(address_.ToString(), credentials, &port);
-  for (grpc::Service* service : services) builder.RegisterService(service);
+  for (const auto& service : services) builder.RegisterService(service.get());
   std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
   if (server == nullptr || port == 0) {
     return absl::FailedPreconditionError(absl::StrCat(

@@ -39,7 +39,8 @@ class Listener {
 
   // Binds the address, which no other server may share, and serves `services` with health checks
   // and reflection.
-  absl::StatusOr<std::unique_ptr<grpc::Server>> Serve(const std::vector<grpc::Service*>& services);
+  absl::StatusOr<std::unique_ptr<grpc::Server>> Serve(
+      const std::vector<std::unique_ptr<grpc::Service>>& services);
 
   // After Serve, with the port that was bound.
   const Address& address() const { return address_; }

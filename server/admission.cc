@@ -1,0 +1,88 @@
+#include "server/admission.h"
+
+#include <google/protobuf/util/message_differencer.h>
+
+#include <filesystem>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "common/node_name.h"
+#include "common/spec/spec.h"
+
+namespace octet::server {
+namespace {
+
+bool HasSpec(const v1::JobRecord& record, const v1::JobSpec& spec) {
+  return google::protobuf::util::MessageDifferencer::Equals(record.job().spec(), spec);
+}
+
+// `..` stays, because only a worker can tell where it leads after a link.
+std::string NormalFolder(const std::filesystem::path& folder) {
+  std::filesystem::path normal;
+  for (const std::filesystem::path& part : folder) {
+    if (!part.empty() && part != ".") normal /= part;
+  }
+  return normal;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::JobSpec> AdmitSpec(const v1::JobSpec& spec) {
+  if (spec.ByteSizeLong() > kMaxSpecBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the spec has ", spec.ByteSizeLong(), " bytes and the limit is ",
+                     kMaxSpecBytes, "; name a folder or a glob in place of many files"));
+  }
+  v1::JobSpec admitted = spec;
+  admitted.DiscardUnknownFields();
+  if (admitted.ByteSizeLong() != spec.ByteSizeLong()) {
+    return absl::InvalidArgumentError(
+        "the spec has settings that this octet-server does not know; upgrade the server");
+  }
+  OCTET_RETURN_IF_ERROR(ValidateSpec(admitted));
+  admitted.set_output_dir(NormalFolder(admitted.output_dir()));
+  return WithDefaults(std::move(admitted));
+}
+
+absl::StatusOr<const v1::JobRecord*> AdmitSubmit(const JobTable& jobs, const v1::JobSpec& spec,
+                                                 const std::string& request_id) {
+  if (request_id.size() > kMaxRequestIdBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("request_id may have at most ", kMaxRequestIdBytes, " bytes"));
+  }
+  if (const v1::JobRecord* repeated = jobs.FindByRequest(request_id)) {
+    if (HasSpec(*repeated, spec)) return repeated;
+    return absl::AlreadyExistsError(absl::StrCat("this request_id made job ", repeated->job().id(),
+                                                 " from another spec; use a new request_id"));
+  }
+  if (const v1::JobRecord* holder = jobs.FindByFolder(spec.output_dir())) {
+    if (HasSpec(*holder, spec) && !holder->stopping()) return holder;
+    return absl::AlreadyExistsError(absl::StrCat(
+        "output_dir ", spec.output_dir(), " is in use by job ", holder->job().id(),
+        holder->stopping() ? ", which is being cancelled; wait for it to end"
+                           : ", which has another spec; choose another folder or cancel that job"));
+  }
+  if (jobs.queued().size() >= kMaxQueuedJobs) {
+    return absl::ResourceExhaustedError(absl::StrCat("the queue is full with ", kMaxQueuedJobs,
+                                                     " jobs; cancel some or submit later"));
+  }
+  return static_cast<const v1::JobRecord*>(nullptr);
+}
+
+absl::Status AdmitWorker(const State& state, const v1::Hello& hello) {
+  OCTET_RETURN_IF_ERROR(CheckNodeName(hello.name()));
+  const auto known = state.nodes.find(hello.name());
+  if (known != state.nodes.end() && known->second.up() &&
+      known->second.hello.instance() != hello.instance()) {
+    return absl::AlreadyExistsError(absl::StrCat("another worker named ", hello.name(),
+                                                 " is connected; give each its own --name"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status UnknownJob(const std::string& id) {
+  return absl::NotFoundError(absl::StrCat("there is no job `", absl::CEscape(id.substr(0, 64)),
+                                          "`; `octet list` shows the jobs"));
+}
+
+}  // namespace octet::server

@@ -1,0 +1,187 @@
+#include "server/coordinator.h"
+
+#include <spdlog/spdlog.h>
+
+#include <chrono>
+
+#include "common/daemon.h"
+#include "server/admission.h"
+#include "server/views.h"
+
+namespace octet::server {
+namespace {
+
+absl::Status Stopping() { return absl::UnavailableError("the server is stopping"); }
+
+void LogNewStates(const State& state, const Effects& effects) {
+  for (const auto& [id, before] : effects.jobs_before) {
+    const v1::Job& job = state.jobs.Find(id)->job();
+    if (before && before->job().state() == job.state()) continue;
+    spdlog::info("job {} is {}{}{}", id, StateName(job.state()), job.reason().empty() ? "" : ": ",
+                 job.reason());
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Open(
+    const std::filesystem::path& state_dir, absl::Duration grace) {
+  OCTET_ASSIGN_OR_RETURN(Store store, Store::Open(state_dir));
+  OCTET_ASSIGN_OR_RETURN(std::vector<v1::JobRecord> jobs, store.LoadJobs());
+  OCTET_ASSIGN_OR_RETURN(const std::vector<v1::Hello> nodes, store.LoadNodes());
+  return std::unique_ptr<Coordinator>(
+      new Coordinator(std::move(store), Restore(std::move(jobs), nodes, grace, absl::Now())));
+}
+
+Coordinator::Coordinator(Store store, State state)
+    : store_(std::move(store)), state_(std::move(state)), clock_thread_([this] { KeepTime(); }) {}
+
+Coordinator::~Coordinator() {
+  Close();
+  clock_thread_.join();
+}
+
+void Coordinator::Close() {
+  const std::lock_guard lock(mutex_);
+  closed_ = true;
+  for (const auto& [node, mailbox] : mailboxes_) mailbox->Close();
+  mailboxes_.clear();
+  closing_.notify_all();
+  handled_.notify_all();
+}
+
+absl::StatusOr<v1::SubmitJobResponse> Coordinator::Submit(const v1::SubmitJobRequest& request) {
+  const std::string id = RandomId();
+  const std::lock_guard lock(mutex_);
+  OCTET_ASSIGN_OR_RETURN(
+      const Effects effects,
+      Handle(Submitted{.spec = request.spec(), .request_id = request.request_id(), .job_id = id}));
+  v1::SubmitJobResponse response;
+  OCTET_ASSIGN_OR_RETURN(*response.mutable_job(), Describe(effects.job_id));
+  response.set_created(effects.job_id == id);
+  return response;
+}
+
+absl::StatusOr<v1::Job> Coordinator::Cancel(const std::string& job_id) {
+  const std::lock_guard lock(mutex_);
+  OCTET_RETURN_IF_ERROR(Handle(CancelRequested{job_id}).status());
+  return Describe(job_id);
+}
+
+absl::StatusOr<v1::Job> Coordinator::Get(const std::string& job_id) {
+  const std::lock_guard lock(mutex_);
+  return Describe(job_id);
+}
+
+absl::StatusOr<v1::WatchJobResponse> Coordinator::AwaitNews(const std::string& job_id,
+                                                            const v1::Job& seen, int64_t after_step,
+                                                            const AbandonedFn& abandoned) {
+  const std::string seen_bytes = seen.SerializeAsString();
+  std::unique_lock lock(mutex_);
+  while (true) {
+    v1::WatchJobResponse news;
+    OCTET_ASSIGN_OR_RETURN(*news.mutable_job(), Describe(job_id));
+    if (news.job().step() > after_step) {
+      OCTET_ASSIGN_OR_RETURN(const auto steps, store_.ReadSteps(job_id, after_step));
+      news.mutable_steps()->Add(steps.begin(), steps.end());
+    }
+    if (!news.steps().empty() || news.job().SerializeAsString() != seen_bytes) return news;
+    OCTET_RETURN_IF_ERROR(AwaitEvent(lock, abandoned));
+  }
+}
+
+absl::StatusOr<v1::StreamLogsResponse> Coordinator::AwaitLog(const v1::StreamLogsRequest& request,
+                                                             const AbandonedFn& abandoned) {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    const v1::JobRecord* record = state_.jobs.Find(request.job_id());
+    if (record == nullptr) return UnknownJob(request.job_id());
+    if (record->log_lines() > request.start_line()) {
+      return store_.ReadLog(request.job_id(), request.start_line());
+    }
+    if (!request.follow() || IsFinal(record->job())) return v1::StreamLogsResponse();
+    OCTET_RETURN_IF_ERROR(AwaitEvent(lock, abandoned));
+  }
+}
+
+absl::StatusOr<std::shared_ptr<Mailbox>> Coordinator::Connect(const v1::Hello& hello) {
+  const std::lock_guard lock(mutex_);
+  if (closed_) return Stopping();
+  OCTET_RETURN_IF_ERROR(AdmitWorker(state_, hello));
+  // The same worker may be back before its old connection is seen to be dead.
+  std::shared_ptr<Mailbox>& mailbox = mailboxes_[hello.name()];
+  if (mailbox != nullptr) mailbox->Close();
+  mailbox = std::make_shared<Mailbox>();
+  if (const absl::Status status = Handle(WorkerConnected{hello}).status(); !status.ok()) {
+    mailboxes_.erase(hello.name());
+    Handle(WorkerDisconnected{hello.name()}).IgnoreError();
+    return status;
+  }
+  spdlog::info("worker {} is up with {} GPUs and {} CPU slots", hello.name(), hello.gpus_size(),
+               hello.cpu_slots());
+  return mailbox;
+}
+
+absl::Status Coordinator::Receive(const std::string& node, const Mailbox& connection,
+                                  const v1::ConnectRequest& message) {
+  const std::lock_guard lock(mutex_);
+  if (!IsCurrent(node, connection)) return absl::UnavailableError("the connection was closed");
+  if (message.has_batch()) return Handle(WorkerReported{node, message.batch()}).status();
+  if (message.has_goodbye()) return Handle(WorkerLeaving{node}).status();
+  return absl::InvalidArgumentError("the server does not know this message; upgrade it");
+}
+
+void Coordinator::Disconnect(const std::string& node, const Mailbox& connection) {
+  const std::lock_guard lock(mutex_);
+  if (!IsCurrent(node, connection)) return;
+  mailboxes_.erase(node);
+  Handle(WorkerDisconnected{node}).IgnoreError();
+  spdlog::info("worker {} is down", node);
+}
+
+absl::StatusOr<Effects> Coordinator::Handle(const Event& event) {
+  if (closed_) return Stopping();
+  OCTET_ASSIGN_OR_RETURN(Effects effects, Apply(state_, event, absl::Now()));
+  handled_.notify_all();
+  if (const absl::Status stored = store_.Commit(state_, effects); !stored.ok()) {
+    Undo(state_, effects);
+    spdlog::error("cannot store a change: {}", std::string(stored.message()));
+    return absl::InternalError(At("the server cannot store the change", stored).message());
+  }
+  LogNewStates(state_, effects);
+  // A worker without a mailbox is told what it missed when it connects again.
+  for (Command& command : effects.commands) {
+    const auto mailbox = mailboxes_.find(command.node);
+    if (mailbox != mailboxes_.end()) mailbox->second->Push(std::move(command.message));
+  }
+  return effects;
+}
+
+absl::StatusOr<v1::Job> Coordinator::Describe(const std::string& job_id) const {
+  const v1::JobRecord* record = state_.jobs.Find(job_id);
+  if (record == nullptr) return UnknownJob(job_id);
+  return DescribeJob(state_, *record, absl::Now());
+}
+
+bool Coordinator::IsCurrent(const std::string& node, const Mailbox& connection) const {
+  const auto mailbox = mailboxes_.find(node);
+  return mailbox != mailboxes_.end() && mailbox->second.get() == &connection;
+}
+
+absl::Status Coordinator::AwaitEvent(std::unique_lock<std::mutex>& lock,
+                                     const AbandonedFn& abandoned) {
+  if (closed_) return Stopping();
+  if (abandoned()) return absl::CancelledError("the client has gone");
+  handled_.wait(lock);
+  return absl::OkStatus();
+}
+
+void Coordinator::KeepTime() {
+  std::unique_lock lock(mutex_);
+  while (!closing_.wait_for(lock, std::chrono::seconds(1), [this] { return closed_; })) {
+    // What could not be stored is tried again on the next round.
+    Handle(TimePassed{}).IgnoreError();
+  }
+}
+
+}  // namespace octet::server

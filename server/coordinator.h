@@ -1,0 +1,83 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "absl/time/clock.h"
+#include "octet/v1/job_service.pb.h"
+#include "server/core.h"
+#include "server/mailbox.h"
+#include "server/store.h"
+
+namespace octet::server {
+
+// Joins the core to the clock, the store and the workers: one event at a time is applied, stored,
+// and only then acted on. Every method may be called from any thread.
+class Coordinator {
+ public:
+  // Whether the client of a stream has gone.
+  using AbandonedFn = std::function<bool()>;
+
+  static absl::StatusOr<std::unique_ptr<Coordinator>> Open(const std::filesystem::path& state_dir,
+                                                           absl::Duration grace);
+  ~Coordinator();
+
+  // Ends every wait and worker connection, and refuses events from now on.
+  void Close();
+
+  absl::StatusOr<v1::SubmitJobResponse> Submit(const v1::SubmitJobRequest& request);
+  absl::StatusOr<v1::Job> Cancel(const std::string& job_id);
+  absl::StatusOr<v1::Job> Get(const std::string& job_id);
+
+  // Calls `view` with the state and the time, while no event can happen.
+  template <typename View>
+  auto Read(const View& view) {
+    const std::lock_guard lock(mutex_);
+    return view(std::as_const(state_), absl::Now());
+  }
+
+  // Blocks until the job differs from `seen` or has steps after `after_step`. The steps may stop
+  // short of the job's last one; the next call then goes on.
+  absl::StatusOr<v1::WatchJobResponse> AwaitNews(const std::string& job_id, const v1::Job& seen,
+                                                 int64_t after_step, const AbandonedFn& abandoned);
+  // The log from `start_line` on, with no lines at its end. With `follow` the end is that of a job
+  // in a final state, and the call blocks for more.
+  absl::StatusOr<v1::StreamLogsResponse> AwaitLog(const v1::StreamLogsRequest& request,
+                                                  const AbandonedFn& abandoned);
+
+  // The mailbox stands for the connection. It is closed when the worker connects again.
+  absl::StatusOr<std::shared_ptr<Mailbox>> Connect(const v1::Hello& hello);
+  absl::Status Receive(const std::string& node, const Mailbox& connection,
+                       const v1::ConnectRequest& message);
+  void Disconnect(const std::string& node, const Mailbox& connection);
+
+ private:
+  Coordinator(Store store, State state);
+
+  // These need the lock.
+  absl::StatusOr<Effects> Handle(const Event& event);
+  absl::StatusOr<v1::Job> Describe(const std::string& job_id) const;
+  bool IsCurrent(const std::string& node, const Mailbox& connection) const;
+  absl::Status AwaitEvent(std::unique_lock<std::mutex>& lock, const AbandonedFn& abandoned);
+
+  void KeepTime();
+
+  std::mutex mutex_;
+  // After every event, and so at least once a second.
+  std::condition_variable handled_;
+  std::condition_variable closing_;
+  bool closed_ = false;
+  Store store_;
+  State state_;
+  std::map<std::string, std::shared_ptr<Mailbox>> mailboxes_;
+  std::thread clock_thread_;
+};
+
+}  // namespace octet::server

@@ -1,0 +1,70 @@
+#include "server/serve.h"
+
+#include <grpcpp/impl/service_type.h>
+#include <grpcpp/server.h>
+#include <prometheus/exposer.h>
+
+#include <chrono>
+#include <exception>
+#include <iostream>
+
+#include "absl/strings/str_cat.h"
+#include "common/daemon.h"
+#include "server/coordinator.h"
+#include "server/metrics.h"
+#include "server/services.h"
+
+namespace octet::server {
+namespace {
+
+class Scrape final : public prometheus::Collectable {
+ public:
+  explicit Scrape(Coordinator& coordinator) : coordinator_(coordinator) {}
+
+  std::vector<prometheus::MetricFamily> Collect() const override {
+    return coordinator_.Read(CollectMetrics);
+  }
+
+ private:
+  Coordinator& coordinator_;
+};
+
+absl::StatusOr<std::unique_ptr<prometheus::Exposer>> Expose(const rpc::Address& address) {
+  try {
+    return std::make_unique<prometheus::Exposer>(address.ToString());
+  } catch (const std::exception&) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "cannot serve metrics on ", address.ToString(),
+        "; check that the address is this machine's and that no other program has the port"));
+  }
+}
+
+}  // namespace
+
+absl::Status Serve(const ServerOptions& options) {
+  BlockStopSignals();
+  OCTET_ASSIGN_OR_RETURN(rpc::Listener listener, rpc::Listener::Create(options.rpc));
+  OCTET_ASSIGN_OR_RETURN(rpc::Address metrics, rpc::Address::Parse(options.metrics_listen));
+  OCTET_ASSIGN_OR_RETURN(
+      const std::unique_ptr<Coordinator> coordinator,
+      Coordinator::Open(options.state_dir, absl::Seconds(options.worker_grace_seconds)));
+
+  const auto scrape = std::make_shared<Scrape>(*coordinator);
+  OCTET_ASSIGN_OR_RETURN(const std::unique_ptr<prometheus::Exposer> exposer, Expose(metrics));
+  exposer->RegisterCollectable(scrape);
+  metrics.port = exposer->GetListeningPorts().front();
+
+  const auto services = MakeServices(*coordinator, listener);
+  OCTET_ASSIGN_OR_RETURN(const std::unique_ptr<grpc::Server> server, listener.Serve(services));
+  // An address has no character that JSON would escape.
+  std::cout << R"({"listen": ")" << listener.address().ToString() << R"(", "metrics_listen": ")"
+            << metrics.ToString() << "\"}" << std::endl;
+
+  WaitForStopSignal();
+  coordinator->Close();
+  // The deadline cuts off clients that have stopped reading.
+  server->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(200));
+  return absl::OkStatus();
+}
+
+}  // namespace octet::server

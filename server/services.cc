@@ -1,0 +1,183 @@
+#include "server/services.h"
+
+#include <atomic>
+#include <thread>
+
+#include "common/rpc/status.h"
+#include "octet/v1/job_service.grpc.pb.h"
+#include "octet/v1/node_service.grpc.pb.h"
+#include "octet/v1/worker_service.grpc.pb.h"
+#include "server/coordinator.h"
+#include "server/views.h"
+
+namespace octet::server {
+namespace {
+
+using grpc::ServerContext;
+
+// What the three services share: no handler runs before its caller is admitted.
+template <typename Base, rpc::Caller kCaller>
+class Guarded : public Base {
+ public:
+  Guarded(Coordinator& coordinator, const rpc::Listener& listener)
+      : coordinator_(coordinator), listener_(listener) {}
+
+ protected:
+  grpc::Status Answer(ServerContext* context,
+                      const std::function<absl::Status(Coordinator&)>& handler) {
+    const absl::Status admitted = listener_.Admit(*context, kCaller);
+    return rpc::ToGrpc(admitted.ok() ? handler(coordinator_) : admitted);
+  }
+
+ private:
+  Coordinator& coordinator_;
+  const rpc::Listener& listener_;
+};
+
+template <typename Message>
+absl::Status Reply(absl::StatusOr<Message> result, Message* response) {
+  if (result.ok()) *response = *std::move(result);
+  return result.status();
+}
+
+absl::Status SendNews(Coordinator& coordinator, ServerContext& context,
+                      const v1::WatchJobRequest& request,
+                      grpc::ServerWriter<v1::WatchJobResponse>& writer) {
+  v1::WatchJobResponse news;
+  int64_t step = request.after_step();
+  while (!IsFinal(news.job()) || (!news.steps().empty() && step < news.job().step())) {
+    OCTET_ASSIGN_OR_RETURN(news, coordinator.AwaitNews(request.job_id(), news.job(), step,
+                                                       [&] { return context.IsCancelled(); }));
+    if (!news.steps().empty()) step = news.steps().rbegin()->step();
+    if (!writer.Write(news)) return absl::CancelledError();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SendLog(Coordinator& coordinator, ServerContext& context,
+                     v1::StreamLogsRequest request,
+                     grpc::ServerWriter<v1::StreamLogsResponse>& writer) {
+  if (request.start_line() < 0) return absl::InvalidArgumentError("start_line cannot be negative");
+  while (true) {
+    OCTET_ASSIGN_OR_RETURN(const v1::StreamLogsResponse log,
+                           coordinator.AwaitLog(request, [&] { return context.IsCancelled(); }));
+    if (log.lines().empty()) return absl::OkStatus();
+    if (!writer.Write(log)) return absl::CancelledError();
+    request.set_start_line(log.first_line() + log.lines_size());
+  }
+}
+
+using WorkerStream = grpc::ServerReaderWriter<v1::ConnectResponse, v1::ConnectRequest>;
+
+absl::Status ServeWorker(Coordinator& coordinator, ServerContext& context, WorkerStream& stream) {
+  v1::ConnectRequest message;
+  if (!stream.Read(&message) || !message.has_hello()) {
+    return absl::InvalidArgumentError("a worker's first message must be a Hello");
+  }
+  const std::string node = message.hello().name();
+  OCTET_ASSIGN_OR_RETURN(const std::shared_ptr<Mailbox> mailbox,
+                         coordinator.Connect(message.hello()));
+  std::atomic<bool> reading = true;
+  const std::jthread writer([&] {
+    while (const std::optional<v1::ConnectResponse> command = mailbox->Pop()) {
+      if (!stream.Write(*command)) break;
+    }
+    // Only a cancel wakes the reader, but it would hide the status that the reader returns.
+    if (reading) context.TryCancel();
+  });
+  absl::Status status;
+  while (status.ok() && stream.Read(&message)) {
+    status = coordinator.Receive(node, *mailbox, message);
+  }
+  reading = false;
+  coordinator.Disconnect(node, *mailbox);
+  mailbox->Close();
+  return status;
+}
+
+class Jobs final : public Guarded<v1::JobService::Service, rpc::Caller::kClient> {
+ public:
+  using Guarded::Guarded;
+
+  grpc::Status SubmitJob(ServerContext* context, const v1::SubmitJobRequest* request,
+                         v1::SubmitJobResponse* response) override {
+    return Answer(context, [&](Coordinator& coordinator) {
+      return Reply(coordinator.Submit(*request), response);
+    });
+  }
+
+  grpc::Status GetJob(ServerContext* context, const v1::GetJobRequest* request,
+                      v1::GetJobResponse* response) override {
+    return Answer(context, [&](Coordinator& coordinator) {
+      return Reply(coordinator.Get(request->job_id()), response->mutable_job());
+    });
+  }
+
+  grpc::Status ListJobs(ServerContext* context, const v1::ListJobsRequest* request,
+                        v1::ListJobsResponse* response) override {
+    return Answer(context, [&](Coordinator& coordinator) {
+      return coordinator.Read([&](const State& state, absl::Time now) {
+        return Reply(PageOfJobs(state, *request, now), response);
+      });
+    });
+  }
+
+  grpc::Status WatchJob(ServerContext* context, const v1::WatchJobRequest* request,
+                        grpc::ServerWriter<v1::WatchJobResponse>* writer) override {
+    return Answer(context, [&](Coordinator& coordinator) {
+      return SendNews(coordinator, *context, *request, *writer);
+    });
+  }
+
+  grpc::Status StreamLogs(ServerContext* context, const v1::StreamLogsRequest* request,
+                          grpc::ServerWriter<v1::StreamLogsResponse>* writer) override {
+    return Answer(context, [&](Coordinator& coordinator) {
+      return SendLog(coordinator, *context, *request, *writer);
+    });
+  }
+
+  grpc::Status CancelJob(ServerContext* context, const v1::CancelJobRequest* request,
+                         v1::CancelJobResponse* response) override {
+    return Answer(context, [&](Coordinator& coordinator) {
+      return Reply(coordinator.Cancel(request->job_id()), response->mutable_job());
+    });
+  }
+};
+
+class Nodes final : public Guarded<v1::NodeService::Service, rpc::Caller::kClient> {
+ public:
+  using Guarded::Guarded;
+
+  grpc::Status ListNodes(ServerContext* context, const v1::ListNodesRequest* request,
+                         v1::ListNodesResponse* response) override {
+    return Answer(context, [&](Coordinator& coordinator) {
+      return coordinator.Read([&](const State& state, absl::Time /*now*/) {
+        return Reply(PageOfNodes(state, *request), response);
+      });
+    });
+  }
+};
+
+class Workers final : public Guarded<v1::WorkerService::Service, rpc::Caller::kWorker> {
+ public:
+  using Guarded::Guarded;
+
+  grpc::Status Connect(ServerContext* context, WorkerStream* stream) override {
+    return Answer(context, [&](Coordinator& coordinator) {
+      return ServeWorker(coordinator, *context, *stream);
+    });
+  }
+};
+
+}  // namespace
+
+std::vector<std::unique_ptr<grpc::Service>> MakeServices(Coordinator& coordinator,
+                                                         const rpc::Listener& listener) {
+  std::vector<std::unique_ptr<grpc::Service>> services;
+  services.push_back(std::make_unique<Jobs>(coordinator, listener));
+  services.push_back(std::make_unique<Nodes>(coordinator, listener));
+  services.push_back(std::make_unique<Workers>(coordinator, listener));
+  return services;
+}
+
+}  // namespace octet::server

@@ -1,0 +1,75 @@
+#include "server/state.h"
+
+#include "absl/strings/strip.h"
+
+namespace octet::server {
+
+bool IsStarted(const v1::Job& job) {
+  return job.state() == v1::JOB_STATE_PREPARING || job.state() == v1::JOB_STATE_RUNNING;
+}
+
+bool IsFinal(const v1::Job& job) {
+  return job.state() == v1::JOB_STATE_SUCCEEDED || job.state() == v1::JOB_STATE_FAILED ||
+         job.state() == v1::JOB_STATE_CANCELLED;
+}
+
+std::string StateName(v1::JobState state) {
+  return std::string(absl::StripPrefix(v1::JobState_Name(state), "JOB_STATE_"));
+}
+
+google::protobuf::Timestamp ToTimestamp(absl::Time time) {
+  const timespec parts = absl::ToTimespec(time);
+  google::protobuf::Timestamp timestamp;
+  timestamp.set_seconds(parts.tv_sec);
+  timestamp.set_nanos(static_cast<int32_t>(parts.tv_nsec));
+  return timestamp;
+}
+
+absl::Time ToTime(const google::protobuf::Timestamp& timestamp) {
+  return absl::FromUnixSeconds(timestamp.seconds()) + absl::Nanoseconds(timestamp.nanos());
+}
+
+void JobTable::Put(v1::JobRecord record) {
+  const v1::Job& job = record.job();
+  const int64_t number = record.number();
+  Erase(job.id());
+  by_id_[job.id()] = number;
+  for (const std::string& request_id : record.request_ids()) by_request_[request_id] = number;
+  if (!IsFinal(job)) by_folder_[job.spec().output_dir()] = number;
+  if (job.state() == v1::JOB_STATE_QUEUED) queued_.insert(number);
+  if (IsStarted(job)) started_.insert(number);
+  records_[number] = std::move(record);
+}
+
+void JobTable::Erase(const std::string& id) {
+  const v1::JobRecord* record = Find(id);
+  if (record == nullptr) return;
+  const int64_t number = record->number();
+  for (const std::string& request_id : record->request_ids()) by_request_.erase(request_id);
+  if (!IsFinal(record->job())) by_folder_.erase(record->job().spec().output_dir());
+  by_id_.erase(id);
+  queued_.erase(number);
+  started_.erase(number);
+  records_.erase(number);
+}
+
+const v1::JobRecord* JobTable::Find(const std::string& id) const { return Find(by_id_, id); }
+
+const v1::JobRecord* JobTable::FindByRequest(const std::string& request_id) const {
+  return Find(by_request_, request_id);
+}
+
+const v1::JobRecord* JobTable::FindByFolder(const std::string& folder) const {
+  return Find(by_folder_, folder);
+}
+
+const v1::JobRecord* JobTable::Find(const Index& index, const std::string& key) const {
+  const auto found = index.find(key);
+  return found == index.end() ? nullptr : &at(found->second);
+}
+
+bool IsLost(const State& state, const NodeRecord& node, absl::Time now) {
+  return node.down_since && now - *node.down_since >= state.grace;
+}
+
+}  // namespace octet::server

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "absl/time/time.h"
+#include "octet/v1/job_record.pb.h"
+#include "octet/v1/worker_service.pb.h"
+
+namespace octet::server {
+
+// Preparing or running: the job holds a slot.
+bool IsStarted(const v1::Job& job);
+bool IsFinal(const v1::Job& job);
+// "QUEUED", "RUNNING" and so on.
+std::string StateName(v1::JobState state);
+
+google::protobuf::Timestamp ToTimestamp(absl::Time time);
+absl::Time ToTime(const google::protobuf::Timestamp& timestamp);
+
+// Every job that the coordinator knows, and the ways to find one.
+class JobTable {
+ public:
+  // Adds the job, or replaces the one with its id.
+  void Put(v1::JobRecord record);
+  void Erase(const std::string& id);
+
+  // These three return null when there is none. Put and Erase invalidate that job's pointer.
+  const v1::JobRecord* Find(const std::string& id) const;
+  const v1::JobRecord* FindByRequest(const std::string& request_id) const;
+  // The queued or started job with this `output_dir`.
+  const v1::JobRecord* FindByFolder(const std::string& folder) const;
+
+  // By number, which is the order of submission.
+  const std::map<int64_t, v1::JobRecord>& all() const { return records_; }
+  const std::set<int64_t>& queued() const { return queued_; }
+  const std::set<int64_t>& started() const { return started_; }
+  const v1::JobRecord& at(int64_t number) const { return records_.at(number); }
+  int64_t NextNumber() const { return records_.empty() ? 1 : records_.rbegin()->first + 1; }
+
+ private:
+  using Index = std::map<std::string, int64_t>;
+  const v1::JobRecord* Find(const Index& index, const std::string& key) const;
+
+  std::map<int64_t, v1::JobRecord> records_;
+  std::set<int64_t> queued_;
+  std::set<int64_t> started_;
+  Index by_id_;
+  Index by_request_;
+  Index by_folder_;
+};
+
+struct NodeRecord {
+  // The latest, without its attempts.
+  v1::Hello hello;
+  // Unset while the worker is connected.
+  std::optional<absl::Time> down_since;
+  bool leaving = false;
+  // Attempts that the coordinator has given up but that may still run there, by job id and number.
+  // They hold slots that it no longer counts, so the node gets no job until they have ended.
+  std::set<std::pair<std::string, int>> stale;
+
+  bool up() const { return !down_since.has_value(); }
+};
+
+struct State {
+  // How long a worker may be out of contact before its jobs fail.
+  absl::Duration grace;
+  JobTable jobs;
+  std::map<std::string, NodeRecord> nodes;
+};
+
+// Out of contact for the whole grace period.
+bool IsLost(const State& state, const NodeRecord& node, absl::Time now);
+
+}  // namespace octet::server

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "common/files.h"
+#include "octet/v1/job_service.pb.h"
+#include "server/core.h"
+#include "server/database.h"
+
+namespace octet::server {
+
+// The coordinator's state on disk, in `octet.db` of the state folder. Logs and step reports live
+// only here, so neither a chatty rank nor a slow watcher can grow the server's memory. For one
+// thread at a time.
+class Store {
+ public:
+  // A job keeps its newest steps and log lines, this many of each.
+  static constexpr int64_t kKeptHistory = 10'000;
+
+  // Creates what is missing and upgrades an older schema. Refuses a newer one, and a folder that
+  // another Store has open.
+  static absl::StatusOr<Store> Open(const std::filesystem::path& folder);
+
+  absl::StatusOr<std::vector<v1::JobRecord>> LoadJobs();
+  absl::StatusOr<std::vector<v1::Hello>> LoadNodes();
+
+  // Stores all that the event changed in `state`, or nothing. What is stored survives the death of
+  // the process. All but the progress of a job also survives a loss of power.
+  absl::Status Commit(const State& state, const Effects& effects);
+
+  // Both return the first that are kept from that position on, as many as fit in one message.
+  absl::StatusOr<std::vector<v1::StepReport>> ReadSteps(const std::string& job_id,
+                                                        int64_t after_step);
+  absl::StatusOr<v1::StreamLogsResponse> ReadLog(const std::string& job_id, int64_t start_line);
+
+ private:
+  Store(Descriptor lock, Database database)
+      : lock_(std::move(lock)), database_(std::move(database)) {}
+
+  absl::Status Write(const State& state, const Effects& effects);
+  absl::Status Append(const History& history);
+
+  Descriptor lock_;
+  Database database_;
+};
+
+}  // namespace octet::server

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <utility>
+
+#include "octet/v1/worker_service.pb.h"
+#include "worker/daemon/outbox.h"
+#include "worker/daemon/supervisor.h"
+
+namespace octet::worker {
+
+// A worker's ranks and what it owes the coordinator. It knows no transport, so the ranks train on
+// while connections come and go. Every method may be called from any thread.
+class Agent {
+ public:
+  // `identity` is the Hello without attempts. The ranks share `cores` by the node's slots.
+  Agent(v1::Hello identity, RankSetup setup, int cores)
+      : identity_(std::move(identity)), setup_(std::move(setup)), cores_(cores) {}
+
+  // Begins a connection, and returns its first message.
+  v1::ConnectRequest Greet();
+  // Blocks for the connection's next message. Nothing once `stop` is requested.
+  std::optional<v1::ConnectRequest> NextMessage(const std::stop_token& stop);
+  void Obey(const v1::ConnectResponse& command);
+  void NoteDisconnect();
+
+  // Takes no more jobs and stops the ranks. Returns when they have ended and, if there is a
+  // connection, their results have had a moment to arrive.
+  void Leave();
+
+ private:
+  using Key = std::pair<std::string, int>;
+  struct Attempt {
+    Outbox outbox;
+    std::unique_ptr<Supervisor> supervisor;
+  };
+
+  // These need the lock.
+  void Start(v1::RankStart start);
+  std::optional<v1::ConnectRequest> TakeMessage();
+  std::string Farewell() const;
+
+  const v1::Hello identity_;
+  const RankSetup setup_;
+  const int cores_;
+
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  bool connected_ = false;
+  bool leaving_ = false;
+  bool said_goodbye_ = false;
+  // Each from its start until its result is acknowledged.
+  std::map<Key, Attempt> attempts_;
+};
+
+}  // namespace octet::worker

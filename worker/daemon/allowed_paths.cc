@@ -1,0 +1,106 @@
+#include "worker/daemon/allowed_paths.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "worker/data/sources.h"
+
+namespace octet::worker {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool Contains(const fs::path& folder, const fs::path& path) {
+  return std::ranges::mismatch(folder, path).in1 == folder.end();
+}
+
+bool PassesThroughLink(const fs::path& path) {
+  std::error_code ignored;
+  fs::path prefix;
+  return std::ranges::any_of(
+      path, [&](const fs::path& part) { return fs::is_symlink(prefix /= part, ignored); });
+}
+
+}  // namespace
+
+absl::StatusOr<AllowedPaths> AllowedPaths::Create(const std::vector<std::string>& folders) {
+  AllowedPaths allowed;
+  for (const std::string& folder : folders) {
+    std::error_code error;
+    allowed.folders_.push_back(fs::canonical(folder, error));
+    if (error || !fs::is_directory(folder, error)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("--allow-path ", folder, " is not a folder; check the path"));
+    }
+  }
+  return allowed;
+}
+
+absl::Status AllowedPaths::Check(const v1::JobSpec& spec) const {
+  if (folders_.empty()) return absl::OkStatus();
+  const v1::DataSpec& data = spec.data();
+  OCTET_RETURN_IF_ERROR(At("output_dir", CheckTree(spec.output_dir())));
+  OCTET_RETURN_IF_ERROR(At("model.path", CheckSource(spec.model().path())));
+  OCTET_RETURN_IF_ERROR(At("model.tokenizer", CheckSource(spec.model().tokenizer())));
+  OCTET_RETURN_IF_ERROR(
+      At("data.train", CheckData({data.train().begin(), data.train().end()}, spec.output_dir())));
+  return At("data.eval", CheckData({data.eval().begin(), data.eval().end()}, spec.output_dir()));
+}
+
+absl::Status AllowedPaths::CheckPath(const fs::path& path) const {
+  std::error_code error;
+  const fs::path resolved = fs::weakly_canonical(path, error);
+  // A link is left where it dangles or follows a missing folder, and then it could lead anywhere.
+  if (!error && !PassesThroughLink(resolved) &&
+      std::ranges::any_of(folders_, [&](const fs::path& f) { return Contains(f, resolved); })) {
+    return absl::OkStatus();
+  }
+  std::string allowed;
+  for (const fs::path& folder : folders_) {
+    absl::StrAppend(&allowed, allowed.empty() ? "" : ", ", folder.string());
+  }
+  return absl::PermissionDeniedError(absl::StrCat(
+      path.string(), " is not inside the folders that this worker allows, with links resolved (",
+      allowed, "); move it there or start the worker with another --allow-path"));
+}
+
+absl::Status AllowedPaths::CheckTree(const fs::path& root) const {
+  std::set<fs::path> visited;
+  std::vector<fs::path> pending = {root};
+  while (!pending.empty()) {
+    const fs::path path = std::move(pending.back());
+    pending.pop_back();
+    OCTET_RETURN_IF_ERROR(CheckPath(path));
+    std::error_code error;
+    const fs::path resolved = fs::weakly_canonical(path, error);
+    if (!fs::is_directory(resolved, error) || !visited.insert(resolved).second) continue;
+    for (fs::directory_iterator entry(resolved, error), end; !error && entry != end;
+         entry.increment(error)) {
+      std::error_code ignored;
+      if (entry->is_symlink(ignored) || entry->is_directory(ignored)) pending.push_back(*entry);
+    }
+    if (error) {
+      return absl::PermissionDeniedError(absl::StrCat("cannot list ", path.string(), ": ",
+                                                      error.message(), "; check its permissions"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status AllowedPaths::CheckSource(const std::string& path_or_name) const {
+  // A Hub id or `bytes` names no path.
+  return fs::path(path_or_name).is_absolute() ? CheckTree(path_or_name) : absl::OkStatus();
+}
+
+absl::Status AllowedPaths::CheckData(const std::vector<std::string>& sources,
+                                     const fs::path& output_dir) const {
+  for (const std::string& source : sources) OCTET_RETURN_IF_ERROR(CheckPath(source));
+  std::vector<std::string> notices;
+  OCTET_ASSIGN_OR_RETURN(const std::vector<fs::path> files,
+                         FindDataFiles(sources, output_dir, notices));
+  for (const fs::path& file : files) OCTET_RETURN_IF_ERROR(CheckPath(file));
+  return absl::OkStatus();
+}
+
+}  // namespace octet::worker

@@ -1,0 +1,108 @@
+#include <sched.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <array>
+#include <csignal>
+#include <thread>
+
+#include "common/daemon.h"
+#include "common/node_name.h"
+#include "common/rpc/connection.h"
+#include "common/version.h"
+#include "worker/daemon/agent.h"
+#include "worker/daemon/gpus.h"
+#include "worker/daemon/uplink.h"
+
+namespace octet::worker {
+namespace {
+
+struct Options {
+  rpc::ConnectionOptions connection;
+  std::string name;
+  int cpu_slots = 1;
+  std::vector<std::string> allow_paths;
+  bool no_gpus = false;
+};
+
+std::string HostName() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+int UsableCores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
+  return static_cast<int>(std::thread::hardware_concurrency());
+}
+
+v1::Hello Identify(const Options& options, const GpuOffer& offer) {
+  v1::Hello hello;
+  hello.set_name(options.name);
+  hello.set_instance(RandomId());
+  hello.set_version(Version());
+  hello.set_cpu_slots(options.cpu_slots);
+  hello.mutable_gpus()->Add(offer.gpus.begin(), offer.gpus.end());
+  hello.set_gpu_problem(offer.problem);
+  return hello;
+}
+
+absl::Status Work(const Options& options) {
+  OCTET_RETURN_IF_ERROR(CheckNodeName(options.name));
+  OCTET_RETURN_IF_ERROR(rpc::CheckAccess(options.connection));
+  RankSetup setup;
+  OCTET_ASSIGN_OR_RETURN(setup.allowed, AllowedPaths::Create(options.allow_paths));
+  OCTET_ASSIGN_OR_RETURN(setup.program, FindSiblingProgram("octet-rank"));
+  const GpuOffer offer =
+      options.no_gpus ? GpuOffer{.problem = "started with --no-gpus"} : FindGpus(setup.program);
+
+  // Until here a signal ends the worker at once, and the probe with it.
+  BlockStopSignals();
+  OCTET_ASSIGN_OR_RETURN(const rpc::Connection connection,
+                         rpc::Connection::Open(options.connection));
+  Agent agent(Identify(options, offer), std::move(setup), UsableCores());
+  absl::Status status;
+  std::jthread uplink([&](const std::stop_token& stop) {
+    status = KeepConnected(connection, agent, stop);
+    if (!status.ok()) kill(getpid(), SIGTERM);
+  });
+  WaitForStopSignal();
+  agent.Leave();
+  uplink.request_stop();
+  uplink.join();
+  return status;
+}
+
+}  // namespace
+}  // namespace octet::worker
+
+int main(int argc, char** argv) {
+  octet::worker::Options options{.name = octet::worker::HostName()};
+  CLI::App app("Octet's node agent: offers this machine's GPUs and runs the jobs that it is given.",
+               "octet-worker");
+  app.set_version_flag("--version", octet::Version());
+  app.add_option("--server", options.connection.server, "HOST:PORT of octet-server")
+      ->envname("OCTET_SERVER")
+      ->capture_default_str();
+  app.add_option("--name", options.name, "Unique in the cluster")->capture_default_str();
+  app.add_option("--cpu-slots", options.cpu_slots, "CPU jobs at once; they share the cores")
+      ->check(CLI::Range(0, 1024))
+      ->capture_default_str();
+  app.add_option("--allow-path", options.allow_paths,
+                 "Confine jobs to this folder; may be repeated")
+      ->allow_extra_args(false);
+  app.add_flag("--no-gpus", options.no_gpus, "Neither look for GPUs nor offer any");
+  app.add_option("--tls-ca", options.connection.tls_ca, "Use TLS, and trust this authority");
+  app.add_option("--token-file", options.connection.token_file,
+                 "File with the workers' token; default: $OCTET_TOKEN");
+  app.add_flag("--insecure", options.connection.insecure,
+               "Allow a server beyond loopback without TLS or a token");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  octet::SetUpDaemon(app.get_name());
+  return octet::ExitStatus(app.get_name(), octet::worker::Work(options));
+}

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <mutex>
+#include <stop_token>
+#include <string>
+#include <thread>
+
+#include "common/child_process.h"
+#include "octet/v1/worker_service.pb.h"
+#include "worker/daemon/allowed_paths.h"
+
+namespace octet::worker {
+
+// What every rank of a worker is started with.
+struct RankSetup {
+  std::filesystem::path program;
+  AllowedPaths allowed;
+};
+
+// Runs one rank from start to end on threads of its own, and passes on its events and log lines.
+// However the rank ends, or fails to start, the last report is a result, made once the process is
+// gone.
+class Supervisor {
+ public:
+  // Called from several threads.
+  using ReportFn = std::function<void(v1::Report)>;
+
+  // `setup` must outlive the supervisor.
+  Supervisor(const RankSetup& setup, v1::RankStart start, ReportFn report);
+  // Stops the rank and waits for it.
+  ~Supervisor() { Stop("the worker ended"); }
+
+  // Returns at once. The rank gets SIGTERM, and SIGKILL if it lingers. Unless it still succeeds,
+  // its failure is WORKER_LOST with the message `why`.
+  void Stop(const std::string& why);
+
+ private:
+  absl::StatusOr<v1::RankResult> Run();
+  // Passes events on until the result, or until the rank closes its socket.
+  absl::StatusOr<std::optional<v1::RankResult>> RelayEvents(int socket);
+  void RelayLog(int descriptor);
+  void Conclude(const absl::StatusOr<v1::RankResult>& outcome);
+
+  const RankSetup& setup_;
+  const v1::RankStart start_;
+  const ReportFn report_;
+  std::stop_source stop_;
+  std::mutex mutex_;
+  std::string why_stopped_;
+  // Often the only sign of why a rank died.
+  std::string last_line_;
+  std::jthread thread_;
+};
+
+}  // namespace octet::worker
