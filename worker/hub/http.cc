@@ -25,7 +25,7 @@ size_t OnHeader(char* data, size_t /*one*/, size_t size, void* context) {
   const absl::string_view line(data, size);
   if (const size_t colon = line.find(':'); colon != absl::string_view::npos) {
     transfer.response.headers[absl::AsciiStrToLower(line.substr(0, colon))] =
-        std::string(absl::StripAsciiWhitespace(line.substr(colon + 1)));
+        static_cast<std::string>(absl::StripAsciiWhitespace(line.substr(colon + 1)));
   }
   long code = 0;
   curl_easy_getinfo(transfer.curl, CURLINFO_RESPONSE_CODE, &code);

@@ -215,7 +215,7 @@ absl::StatusOr<ModelFolder> ResolveModel(const std::string& path_or_id, const st
   if (!folder.ok()) return At(path_or_id, folder.status());
   if (!snapshot.without_hub().ok() && !settings.offline) {
     spdlog::warn("Using the cached copy of {}, as the Hub did not serve it: {}", path_or_id,
-                 std::string(snapshot.without_hub().message()));
+                 static_cast<std::string>(snapshot.without_hub().message()));
   }
   return folder;
 }
