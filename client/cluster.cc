@@ -161,7 +161,8 @@ absl::StatusOr<v1::Job> Cluster::Watch(const v1::Job& job, const UpdateFn& on_up
     }
     if (!verdict.ok()) context.TryCancel();
     const absl::Status status = rpc::FromGrpc(stream->Finish());
-    if (!verdict.ok() || HasEnded(latest)) return absl::OkStatus();
+    const bool has_all_steps = status.ok() || request.after_step() >= latest.step();
+    if (!verdict.ok() || (HasEnded(latest) && has_all_steps)) return absl::OkStatus();
     return status.ok() ? absl::UnavailableError("the stream ended before the job") : status;
   }));
   OCTET_RETURN_IF_ERROR(verdict);

@@ -8,6 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "client/exit_status.h"
 #include "client/secret.h"
 #include "common/rpc/token.h"
@@ -117,7 +118,7 @@ absl::Status EmbeddedCluster::DescribeEnd(const Daemon& daemon, const Exit& exit
   absl::StripTrailingAsciiWhitespace(&log);
   const std::string last_line = log.substr(log.rfind('\n') + 1);
   if (exit.status == static_cast<int>(ExitStatus::kBadInput)) {
-    return absl::InvalidArgumentError(last_line);
+    return absl::InvalidArgumentError(absl::StripPrefix(last_line, daemon.name + ": "));
   }
   return absl::InternalError(absl::StrCat(daemon.name, " ", exit.ToString(),
                                           last_line.empty() ? "" : "; its log ends: ", last_line));

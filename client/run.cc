@@ -7,13 +7,12 @@
 #include "client/follow.h"
 #include "client/interrupt.h"
 #include "common/spec/reader.h"
+#include "common/spec/spec.h"
 
 namespace octet::client {
 namespace {
 
-bool MayUseGpu(const v1::JobSpec& spec) {
-  return spec.resources().device() != "cpu" && spec.precision().compute() != "fp32";
-}
+bool MayUseGpu(const v1::JobSpec& spec) { return WithDefaults(spec).resources().device() != "cpu"; }
 
 // Why the cluster's one worker offers no GPU. Nothing if it does, or has not joined yet.
 absl::StatusOr<std::optional<std::string>> FindGpuProblem(const Cluster& cluster) {
@@ -49,7 +48,8 @@ absl::StatusOr<v1::Job> Train(const Cluster& cluster, const v1::JobSpec& spec,
         console.Print("no usable GPU, so the job runs on the CPU; `octet doctor` says why");
       }
     }
-    ShowUpdate(update, console);
+    // Until then the job only waits for the worker to start.
+    if (update.job().attempt() > 0) ShowUpdate(update, console);
     return absl::OkStatus();
   };
   absl::StatusOr<v1::Job> ended = cluster.Watch(submitted.job(), on_update);

@@ -7,6 +7,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "common/printable.h"
 
 namespace octet::client {
 namespace {
@@ -34,26 +36,10 @@ int Width(std::string_view text) {
   return width;
 }
 
-bool ChangesDirection(utf8proc_int32_t point) {
-  return (point >= 0x202A && point <= 0x202E) || (point >= 0x2066 && point <= 0x2069);
-}
-
 }  // namespace
 
 std::string PlainText(std::string_view text) {
-  std::string plain;
-  while (!text.empty()) {
-    const auto [bytes, point] = TakeCharacter(text);
-    if (absl::ascii_isspace(bytes[0])) {
-      plain += ' ';
-    } else if (point < 0 || utf8proc_category(point) == UTF8PROC_CATEGORY_CC ||
-               ChangesDirection(point)) {
-      plain += "\uFFFD";
-    } else {
-      plain += bytes;
-    }
-  }
-  return plain;
+  return absl::StrReplaceAll(Printable(text), {{"\n", " "}, {"\t", " "}});
 }
 
 std::string FitWidth(std::string_view text, int columns) {

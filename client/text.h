@@ -9,8 +9,7 @@
 
 namespace octet::client {
 
-// One line that a terminal cannot take for a command: white space becomes spaces, and other control
-// characters, changes of direction and broken UTF-8 become U+FFFD.
+// One line that a terminal cannot take for a command.
 std::string PlainText(std::string_view text);
 
 // The start of plain text that fits in `columns`.

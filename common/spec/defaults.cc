@@ -49,6 +49,10 @@ v1::JobSpec WithDefaults(v1::JobSpec spec) {
     spec.set_name((folder.has_filename() ? folder : folder.parent_path()).filename());
   }
   full.MergeFrom(spec);
+  // Only the CPU computes in FP32.
+  if (full.precision().compute() == "fp32" && full.resources().device() == "auto") {
+    full.mutable_resources()->set_device("cpu");
+  }
   return full;
 }
 

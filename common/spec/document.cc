@@ -18,7 +18,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "common/files.h"
-#include "common/spec/fields.h"
+#include "common/printable.h"
 
 namespace octet {
 namespace {
@@ -131,16 +131,21 @@ void JoinEscapedSurrogates(std::string& json) {
   }
 }
 
-// The line of the first tab that indents a value, or 0. The parser takes some for spaces and then
-// puts the value in the wrong section.
-int FindIndentingTab(const std::string& text) {
-  std::istringstream lines(text);
-  int number = 1;
-  for (std::string line; std::getline(lines, line); ++number) {
-    const size_t start = line.find_first_not_of(" \t");
-    if (start != std::string::npos && line[start] != '#' && line.find('\t') < start) return number;
+// What is wrong with a line that only looks right, as after a paste from a web page, or null. The
+// parser would blame something else, or put the value in the wrong section.
+const char* FindHiddenFault(const std::string& line, bool is_json) {
+  constexpr std::string_view kNoBreakSpace = "\u00A0";
+  const size_t indent = std::min(line.find_first_not_of(" \t"), line.size());
+  const std::string_view rest = std::string_view(line).substr(indent);
+  if (rest.empty() || rest.starts_with('#')) return nullptr;
+  if (!is_json && line.find('\t') < indent) return "is indented with a tab; YAML needs spaces";
+  if (rest.starts_with("```")) return "is a Markdown fence; remove it";
+  if (rest.starts_with("// ")) return "is a comment in the style of C; start it with # instead";
+  const size_t after_key = std::min(rest.find_first_of(":-"), rest.size() - 1) + 1;
+  if (rest.starts_with(kNoBreakSpace) || rest.substr(after_key).starts_with(kNoBreakSpace)) {
+    return "has a no-break space (U+00A0); type an ordinary space in its place";
   }
-  return 0;
+  return nullptr;
 }
 
 }  // namespace
@@ -155,11 +160,15 @@ absl::StatusOr<DocumentNode> ParseDocument(std::string text, const std::string& 
   absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &text);
   // The parser overlooks a quote that is never closed if the text ends with a line break.
   absl::StripTrailingAsciiWhitespace(&text);
-  if (const size_t start = text.find_first_not_of(" \t\n");
-      start != std::string::npos && text[start] == '{') {
-    JoinEscapedSurrogates(text);
-  } else if (const int line = FindIndentingTab(text); line > 0) {
-    return refuse(line, "this line is indented with a tab; YAML needs spaces");
+  const size_t start = text.find_first_not_of(" \t\n");
+  const bool is_json = start != std::string::npos && text[start] == '{';
+  if (is_json) JoinEscapedSurrogates(text);
+  std::istringstream lines(text);
+  int number = 1;
+  for (std::string line; std::getline(lines, line); ++number) {
+    if (const char* fault = FindHiddenFault(line, is_json)) {
+      return refuse(number, absl::StrCat("this line ", fault));
+    }
   }
 
   try {
@@ -174,8 +183,7 @@ absl::StatusOr<DocumentNode> ParseDocument(std::string text, const std::string& 
     return first.root();
   } catch (const YAML::Exception& error) {
     return refuse(std::max(error.mark.line, 0) + 1,
-                  absl::StrCat("not valid YAML or JSON (",
-                               IsPlainText(error.msg) ? error.msg : Quoted(error.msg),
+                  absl::StrCat("not valid YAML or JSON (", Printable(error.msg),
                                "); check the indentation, quotes and brackets up to here"));
   }
 }

@@ -1,11 +1,10 @@
 #include "common/spec/fields.h"
 
-#include <utf8proc.h>
-
 #include <cassert>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "common/printable.h"
 
 namespace octet {
 namespace {
@@ -74,20 +73,9 @@ void ClearField(v1::JobSpec& spec, std::string_view name) {
 
 std::string Quoted(std::string_view text) {
   constexpr size_t kLongest = 120;
-  const std::string shown(text.substr(0, kLongest));
-  return absl::StrCat("\"", IsPlainText(shown) ? shown : absl::CHexEscape(shown),
+  const std::string shown = Printable(text.substr(0, kLongest));
+  return absl::StrCat("\"", absl::StrReplaceAll(shown, {{"\n", "\\n"}, {"\t", "\\t"}}),
                       text.size() > kLongest ? "...\"" : "\"");
-}
-
-bool IsPlainText(std::string_view text) {
-  while (!text.empty()) {
-    utf8proc_int32_t point = 0;
-    const utf8proc_ssize_t length = utf8proc_iterate(
-        reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &point);
-    if (length < 0 || utf8proc_category(point) == UTF8PROC_CATEGORY_CC) return false;
-    text.remove_prefix(length);
-  }
-  return true;
 }
 
 }  // namespace octet

@@ -44,7 +44,4 @@ void ClearField(v1::JobSpec& spec, std::string_view name);
 // The text in quotes, shortened and with anything unprintable escaped, for a message.
 std::string Quoted(std::string_view text);
 
-// Whether the text is UTF-8 without control characters.
-bool IsPlainText(std::string_view text);
-
 }  // namespace octet

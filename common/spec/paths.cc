@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "common/spec/spec.h"
 
@@ -32,22 +33,27 @@ std::string ExpandHome(const std::string& value) {
   return home + value.substr(end);
 }
 
+std::string EscapedForGlob(const std::string& text) {
+  return absl::StrReplaceAll(
+      text, {{"\\", "\\\\"}, {"*", "\\*"}, {"?", "\\?"}, {"[", "\\["}, {"{", "\\{"}});
+}
+
 }  // namespace
 
 std::string ResolvePath(const std::string& name, const std::string& value, const fs::path& base) {
   const bool is_data = name == "data.train" || name == "data.eval";
   const bool may_be_on_hub = name == "model.path" || name == "model.tokenizer";
   if (value.empty() || !(is_data || may_be_on_hub || name == "output_dir")) return value;
-  if (name == "model.tokenizer" && value == kBytesTokenizer) return value;
+  if (name == "model.tokenizer" && absl::AsciiStrToLower(value) == kBytesTokenizer) {
+    return std::string(kBytesTokenizer);
+  }
 
   const std::string expanded = ExpandHome(value);
   fs::path path = base / expanded;
   if (may_be_on_hub && IsHubId(value) && !value.ends_with(".json") && !Exists(path)) return value;
-  if (is_data && value.find_first_of("*?[") != std::string::npos && !Exists(path)) {
+  if (is_data && value.find_first_of("*?[{") != std::string::npos && !Exists(path)) {
     // Only what the user wrote is a pattern, not the name of the folder that it starts from.
-    path =
-        fs::path(absl::StrReplaceAll(base.string(), {{"[", "[[]"}, {"*", "[*]"}, {"?", "[?]"}})) /
-        expanded;
+    path = fs::path(EscapedForGlob(base)) / expanded;
   }
   path = path.lexically_normal();
   return path.has_filename() ? path : path.parent_path();

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "common/printable.h"
 #include "common/spec/fields.h"
 #include "common/spec/spec.h"
 
@@ -64,7 +65,7 @@ class Rules {
   void Text(const std::string& name, const std::string& value, size_t longest) {
     Require(value.size() <= longest, name,
             absl::StrCat("is ", value.size(), " bytes long; it may have at most ", longest));
-    Require(IsPlainText(value), name,
+    Require(value == Printable(value) && value.find_first_of("\t\n") == std::string::npos, name,
             absl::StrCat("is ", Quoted(value), "; it must be UTF-8 without control characters"));
   }
 

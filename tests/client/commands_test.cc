@@ -187,7 +187,7 @@ TEST_F(Commands, SubmitPrintsOnlyTheIdAndRetriesUnderOneRequestId) {
 TEST_F(Commands, ListShowsEveryPageAsPlainText) {
   const Outcome outcome = Octet({"list"});
   EXPECT_EQ(Lines(outcome.out).size(), 6);
-  EXPECT_THAT(outcome.out, HasSubstr("red\uFFFD[31m"));
+  EXPECT_THAT(outcome.out, HasSubstr(R"(red\x1b[31m)"));
   EXPECT_THAT(outcome.out, Not(HasSubstr("\x1b")));
 }
 

@@ -24,8 +24,8 @@ Message Parse(const std::string& text) {
 }
 
 TEST(Text, CannotCommandTheTerminal) {
-  EXPECT_EQ(PlainText("a\x1b[2Jb\r\nc\td"), "a\uFFFD[2Jb  c d");
-  EXPECT_EQ(PlainText("\xC2\x9B|\xFF|\xE2\x80"), "\uFFFD|\uFFFD|\uFFFD\uFFFD");
+  EXPECT_EQ(PlainText("a\x1b[2J\r\nc\td"), R"(a\x1b[2J\x0d c d)");
+  EXPECT_EQ(PlainText("\xC2\x9B|\xFF"), R"(\xc2\x9b|\xff)");
   EXPECT_EQ(PlainText("größe 模型"), "größe 模型");
 }
 

@@ -134,13 +134,20 @@ TEST_F(SpecReader, ReadsBackTheJsonOfAFullSpec) {
 TEST_F(SpecReader, RefusesBrokenSyntaxAndReadsNoPartOfIt) {
   EXPECT_REFUSED(Load(kRequired + "name: \"open\ntraining:\n  steps: 5\n"), "job.yaml:", "quotes");
   EXPECT_REFUSED(Load(kRequired + "training: {steps: 5\n"), "job.yaml:", "brackets");
-  EXPECT_REFUSED(Load(kRequired + "training:\n\tsteps: 5\n"), "job.yaml:5", "tab");
   EXPECT_REFUSED(Load(kRequired + "---\ntraining: {steps: 5}\n"), "job.yaml:5", "one a file");
   EXPECT_REFUSED(Load(std::string("PK\3\4\0\0", 6)), "job.yaml", "not text");
   EXPECT_REFUSED(Load("- a\n- b\n"), "job.yaml:1", "not a job spec");
   EXPECT_REFUSED(Load(","), "job.yaml:1");
   EXPECT_REFUSED(LoadSpec(scratch_.path() / "absent.yaml"), "absent.yaml");
   EXPECT_REFUSED(LoadSpec(scratch_.path()), "directory");
+}
+
+TEST_F(SpecReader, NamesAFaultThatCannotBeSeenOrCameWithAPaste) {
+  EXPECT_REFUSED(Load(kRequired + "training:\n\tsteps: 5\n"), "job.yaml:5", "tab");
+  EXPECT_REFUSED(Load("name:\u00A0x\n" + kRequired), "job.yaml:1", "no-break space");
+  EXPECT_REFUSED(Load(kRequired + "eval:\n\u00A0 max_tokens: 5"), "job.yaml:5", "no-break space");
+  EXPECT_REFUSED(Load("```yaml\n" + kRequired + "```\n"), "job.yaml:1", "Markdown");
+  EXPECT_REFUSED(Load("{\n  // why\n}"), "job.yaml:2", "comment");
 }
 
 TEST_F(SpecReader, BoundsSizeNestingAndAliases) {
@@ -165,11 +172,11 @@ TEST_F(SpecReader, MakesPathsAbsoluteFromTheSpecsFolder) {
 TEST_F(SpecReader, DoesNotMakeAPatternOfTheSpecsFolder) {
   ASSERT_OK_AND_ASSIGN(const auto spec, LoadSpec(scratch_.Write("v[1]/job.yaml", R"(
       {output_dir: o, model: {path: m}, data: {train: ["*.txt", a.txt]}})")));
-  EXPECT_THAT(spec.data().train(), ElementsAre(Beside("v[[]1]/*.txt"), Beside("v[1]/a.txt")));
+  EXPECT_THAT(spec.data().train(), ElementsAre(Beside("v\\[1]/*.txt"), Beside("v[1]/a.txt")));
 }
 
 TEST_F(SpecReader, TakesOwnerAndNameAsAFolderOnlyIfItExists) {
-  const std::string text = "output_dir: o\ndata: {train: a}\nmodel: {path: a/b, tokenizer: bytes}";
+  const std::string text = "output_dir: o\ndata: {train: a}\nmodel: {path: a/b, tokenizer: Bytes}";
   ASSERT_OK_AND_ASSIGN(const auto on_hub, Load(text));
   EXPECT_EQ(on_hub.model().path(), "a/b");
   EXPECT_EQ(on_hub.model().tokenizer(), "bytes");

@@ -97,6 +97,11 @@ TEST(SpecDefaults, FillWhatIsUnsetAndLeaveAutoOpen) {
   EXPECT_EQ(ToJson(WithDefaults(spec)), ToJson(spec));
 }
 
+TEST(SpecDefaults, PutFp32OnTheCpu) {
+  EXPECT_EQ(WithDefaults(Spec("precision { compute: 'fp32' }")).resources().device(), "cpu");
+  EXPECT_EQ(WithDefaults(Spec("precision { compute: 'bf16' }")).resources().device(), "auto");
+}
+
 TEST(SpecDefaults, KeepZeroAndFalse) {
   const v1::JobSpec spec =
       WithDefaults(Spec("data { shuffle: false } training { seed: 0 } optimizer { beta1: 0 }"));
