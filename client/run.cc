@@ -1,4 +1,5 @@
 #include <thread>
+#include <utility>
 
 #include "client/cluster.h"
 #include "client/commands.h"
@@ -14,11 +15,14 @@ namespace {
 
 bool MayUseGpu(const v1::JobSpec& spec) { return WithDefaults(spec).resources().device() != "cpu"; }
 
-// Why the cluster's one worker offers no GPU. Nothing if it does, or has not joined yet.
-absl::StatusOr<std::optional<std::string>> FindGpuProblem(const Cluster& cluster) {
+// Refuses a job that would wait for good, since no second worker will join.
+absl::Status CheckPlaceable(const Cluster& cluster, const v1::JobSpec& spec) {
+  if (spec.resources().device() != "cuda") return absl::OkStatus();
   OCTET_ASSIGN_OR_RETURN(const v1::ListNodesResponse list, cluster.Nodes());
-  if (list.nodes().empty() || !list.nodes(0).gpus().empty()) return std::nullopt;
-  return list.nodes(0).gpu_problem();
+  if (list.nodes().empty() || !list.nodes(0).gpus().empty()) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "resources.device is cuda, but this machine has no usable GPU (" +
+      list.nodes(0).gpu_problem() + "); see `octet doctor`, or set the device to cpu");
 }
 
 // Submits the job and shows its log and its progress until it has ended. `stop` is the cluster's.
@@ -33,23 +37,15 @@ absl::StatusOr<v1::Job> Train(const Cluster& cluster, const v1::JobSpec& spec,
     cluster.ReadLog(submitted.job().id(), /*follow=*/true, print).IgnoreError();
   });
 
-  bool device_is_known = !MayUseGpu(spec);
+  bool is_training = false;
   const auto on_update = [&](const v1::WatchJobResponse& update) -> absl::Status {
-    if (!device_is_known) {
-      OCTET_ASSIGN_OR_RETURN(const std::optional<std::string> problem, FindGpuProblem(cluster));
-      if (problem && spec.resources().device() == "cuda") {
-        // No other worker will ever join, so the job would wait for good.
-        return absl::FailedPreconditionError(
-            "resources.device is cuda, but this machine has no usable GPU (" + *problem +
-            "); see `octet doctor`, or set the device to cpu");
-      }
-      device_is_known = update.job().attempt() > 0;
-      if (device_is_known && problem && !HasEnded(update.job())) {
-        console.Print("no usable GPU, so the job runs on the CPU; `octet doctor` says why");
-      }
+    const v1::Job& job = update.job();
+    if (job.state() == v1::JOB_STATE_QUEUED) return CheckPlaceable(cluster, spec);
+    if (job.has_plan() && !std::exchange(is_training, true) && MayUseGpu(spec) &&
+        !job.placements().empty() && !job.placements(0).has_gpu()) {
+      console.Print("no usable GPU, so the job runs on the CPU; `octet doctor` says why");
     }
-    // Until then the job only waits for the worker to start.
-    if (update.job().attempt() > 0) ShowUpdate(update, console);
+    ShowUpdate(update, console);
     return absl::OkStatus();
   };
   absl::StatusOr<v1::Job> ended = cluster.Watch(submitted.job(), on_update);
