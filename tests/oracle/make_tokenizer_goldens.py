@@ -26,7 +26,8 @@ TRAINING_TEXT = [
     "川の水はゆっくり流れる。水車は回る。 한국어 🙂🙂 ",
 ]
 FRAGMENTS = [
-    *"the The THE river miller wheel sack sacks there aaaaaaa whole x _ 's 'LL 've ! ... ==".split(),
+    *"the The THE river miller wheel sack sacks there aaaaaaa whole x _".split(),
+    *"'s 'LL 've ! ... ==".split(),
     *"1 12 1234 20252025 \u0663 \u00bd \u2167 川の水 流れる 。 한국어 🙂 👩\u200d🌾 \u017f".split(),
     *["caf\u00e9", "cafe\u0301", "a\u0323\u0307", "\u1112\u1161\u11ab", "\u212b", "\u0301", MARK],
     *[" ", " ", " ", " ", "  ", "    ", "\n", "\n\n", "\r\n", "\t", "\x0b", "\x1c", "\x85"],

@@ -225,7 +225,7 @@ class Chunker {
     while (!reader_->done() && text_.find('\n', start) == std::string::npos) {
       OCTET_RETURN_IF_ERROR(Grow());
     }
-    return IsJsonObject(std::string_view(text_).substr(start, text_.find('\n', start) - start));
+    return IsJsonObject(std::string_view{text_}.substr(start, text_.find('\n', start) - start));
   }
 
   const fs::path* path_;

@@ -114,10 +114,12 @@ void StepPlan::BoundByLengths() {
     ++samples_by_length[dataset_->Length(sample)];
   }
   if (batch_samples_ > 0) {
-    for (auto entry = samples_by_length.rbegin(); entry != samples_by_length.rend(); ++entry) {
-      const int64_t taken = std::min(entry->second, batch_samples_ - max_step_samples_);
+    const std::vector<std::pair<int64_t, int64_t>> longest_first(samples_by_length.rbegin(),
+                                                                 samples_by_length.rend());
+    for (const auto& [length, count] : longest_first) {
+      const int64_t taken = std::min(count, batch_samples_ - max_step_samples_);
       max_step_samples_ += taken;
-      max_step_tokens_ += taken * entry->first;
+      max_step_tokens_ += taken * length;
     }
     return;
   }

@@ -11,9 +11,13 @@
 namespace octet {
 namespace {
 
-using std::string_view_literals::operator""sv;
-
 constexpr size_t kBlockBytes = 1 << 18;
+
+// A literal with the zero bytes in it.
+template <size_t kSize>
+constexpr std::string_view Exactly(const char (&bytes)[kSize]) {
+  return {bytes, kSize - 1};
+}
 
 struct Signature {
   std::string_view start;
@@ -27,12 +31,12 @@ constexpr auto kSignatures = std::to_array<Signature>({
     {"BZh91AY&SY", "is compressed with bzip2; decompress it first"},
     {"PK\x03\x04", "is a zip archive or an office document; unpack it, or save it as plain text"},
     {"PAR1\x15", "is a Parquet file; convert it to JSONL"},
-    {"ARROW1\0"sv, "is an Arrow file; convert it to JSONL"},
+    {Exactly("ARROW1\0"), "is an Arrow file; convert it to JSONL"},
     {"\xFF\xFF\xFF\xFF", "is an Arrow stream or other binary data; convert it to JSONL"},
     {"%PDF-", "is a PDF; save its text as plain text"},
     {"{\\rtf", "is rich text (RTF); save it as plain text"},
-    {"\xFF\xFE\0\0"sv, "is UTF-32; save it as UTF-8"},
-    {"\0\0\xFE\xFF"sv, "is UTF-32; save it as UTF-8"},
+    {Exactly("\xFF\xFE\0\0"), "is UTF-32; save it as UTF-8"},
+    {Exactly("\0\0\xFE\xFF"), "is UTF-32; save it as UTF-8"},
     {"version https://git-lfs", "is a Git LFS pointer, not the data; run `git lfs pull`"},
 });
 
@@ -69,7 +73,7 @@ absl::Status TextReader::ReadMore(std::string& text) {
   const bool is_utf8 = encoding_ == Encoding::kUtf8;
   const bool valid = is_utf8 ? DecodeUtf8(block) : DecodeUtf16(block);
   const size_t zero = block.find('\0');
-  AppendWithPlainLineEnds(std::string_view(block).substr(0, zero), text);
+  AppendWithPlainLineEnds(std::string_view{block}.substr(0, zero), text);
   if (zero == std::string::npos && valid && (!done_ || undecoded_.empty())) return absl::OkStatus();
 
   std::string cause = "is not valid UTF-16; save the file as UTF-8";
@@ -145,7 +149,7 @@ void TextReader::AppendWithPlainLineEnds(std::string_view decoded, std::string& 
     text += '\n';
     decoded.remove_prefix(end + 1);
   }
-  line_ += CountLineEnds(std::string_view(text).substr(start));
+  line_ += CountLineEnds(std::string_view{text}.substr(start));
 }
 
 int64_t CountLineEnds(std::string_view text) {

@@ -198,7 +198,7 @@ absl::Status ReadStages(const Json& root, Pipeline& pipeline, Vocabulary& vocabu
     return Unsupported("BPE with neither `ByteLevel` nor `byte_fallback`");
   }
   absl::StatusOr<Bpe> model = Bpe::Create(bpe);
-  if (!model.ok()) return Damaged(std::string(model.status().message()));
+  if (!model.ok()) return Damaged(std::string{model.status().message()});
   pipeline.bpe = *std::move(model);
   vocabulary = std::move(bpe.vocabulary);
   ReadAddedTokens(Field(root, "added_tokens"), vocabulary, pipeline);

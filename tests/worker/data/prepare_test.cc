@@ -19,7 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 using Ids = std::vector<int32_t>;
 using Rows = std::vector<Ids>;
-using std::string_literals::operator""s;
 using ::testing::Contains;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
@@ -245,8 +244,9 @@ TEST_F(Data, JoinsCharactersAndLineEndsThatStraddleBlocks) {
 TEST_F(Data, NamesWhyAFileIsNotText) {
   EXPECT_REFUSED(Prepare("a.txt", "one\ncaf\xE9 noir"), "a.txt: line 2", "UTF-8", "0xe9");
   EXPECT_REFUSED(Prepare("a.txt", "cut \xE5\xB7"), "a.txt: line 1", "UTF-8");
-  EXPECT_REFUSED(Prepare("a.txt", "\xFF\xFE\x3D\xD8x\0"s), "a.txt: line 1", "UTF-16");
-  EXPECT_REFUSED(Prepare("a.dat", "\x7F\x01\0\0\0"s), "a.dat", "binary");
+  EXPECT_REFUSED(Prepare("a.txt", std::string("\xFF\xFE\x3D\xD8x\0", 6)), "a.txt: line 1",
+                 "UTF-16");
+  EXPECT_REFUSED(Prepare("a.dat", std::string("\x7F\x01\0\0\0", 5)), "a.dat", "binary");
   EXPECT_REFUSED(Prepare("a.jsonl.gz", "\x1F\x8B\x08"), "a.jsonl.gz", "gzip");
   EXPECT_REFUSED(Prepare("a.parquet", "PAR1\x15\x04"), "a.parquet", "Parquet");
   EXPECT_REFUSED(Prepare("a.csv", "text\nabc\n"), "a.csv", "JSONL");
