@@ -136,6 +136,7 @@ int main(int argc, char** argv) {
     result = absl::InternalError("cannot write the result to standard output");
   }
   if (result.ok()) return static_cast<int>(*result);
-  std::cerr << "octet: " + octet::client::PlainText(std::string(result.status().message())) + "\n";
+  const std::string message(result.status().message());
+  std::cerr << "octet: " + octet::client::PlainText(message) + "\n";
   return static_cast<int>(octet::client::ExitStatusOf(result.status()));
 }

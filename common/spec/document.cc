@@ -133,10 +133,10 @@ void JoinEscapedSurrogates(std::string& json) {
 
 // What is wrong with a line that only looks right, as after a paste from a web page, or null. The
 // parser would blame something else, or put the value in the wrong section.
-const char* FindHiddenFault(const std::string& line, bool is_json) {
+const char* FindHiddenFault(std::string_view line, bool is_json) {
   constexpr std::string_view kNoBreakSpace = "\u00A0";
   const size_t indent = std::min(line.find_first_not_of(" \t"), line.size());
-  const std::string_view rest = std::string_view(line).substr(indent);
+  const std::string_view rest = line.substr(indent);
   if (rest.empty() || rest.starts_with('#')) return nullptr;
   if (!is_json && line.find('\t') < indent) return "is indented with a tab; YAML needs spaces";
   if (rest.starts_with("```")) return "is a Markdown fence; remove it";

@@ -180,10 +180,10 @@ absl::StatusOr<DocumentNode> ParseOverride(const std::string& text, const std::s
   } else if ((value.front() == '[' && value.back() == ']') || value.front() == '{') {
     OCTET_ASSIGN_OR_RETURN(node, ParseDocument(value, source));
   }
-  const std::vector<std::string> keys =
-      absl::StrSplit(text.substr(0, equals), absl::MaxSplits('.', 8));
-  for (auto key = keys.rbegin(); key != keys.rend(); ++key) {
-    DocumentNode name{.kind = Kind::kScalar, .text = std::string(absl::StripAsciiWhitespace(*key))};
+  std::vector<std::string> keys = absl::StrSplit(text.substr(0, equals), absl::MaxSplits('.', 8));
+  for (; !keys.empty(); keys.pop_back()) {
+    absl::StripAsciiWhitespace(&keys.back());
+    DocumentNode name{.kind = Kind::kScalar, .text = keys.back()};
     DocumentNode map{.kind = Kind::kMap};
     map.children.push_back(std::make_shared<const DocumentNode>(std::move(name)));
     map.children.push_back(std::make_shared<const DocumentNode>(std::move(node)));

@@ -33,11 +33,11 @@ class SpecReader : public ::testing::Test {
 };
 
 TEST_F(SpecReader, TakesEverySpellingOfANumber) {
-  for (const std::string rate : {"1e-6", "1.0e-6", "0.000001", "+1E-06", "'1e-6'", ".000_001"}) {
+  for (const char* rate : {"1e-6", "1.0e-6", "0.000001", "+1E-06", "'1e-6'", ".000_001"}) {
     ASSERT_OK_AND_ASSIGN(const auto spec, Load(kRequired + "optimizer:\n  learning_rate: " + rate));
     EXPECT_EQ(spec.optimizer().learning_rate(), 1e-6) << rate;
   }
-  for (const std::string count : {"2e8", "200000000", "200_000_000", "2.0e+8", "\"200000000\""}) {
+  for (const char* count : {"2e8", "200000000", "200_000_000", "2.0e+8", "\"200000000\""}) {
     ASSERT_OK_AND_ASSIGN(const auto spec, Load(kRequired + "eval:\n  max_tokens: " + count));
     EXPECT_EQ(spec.eval().max_tokens(), 200'000'000) << count;
   }
@@ -58,11 +58,11 @@ TEST_F(SpecReader, TakesEverySpellingOfTrueAndFalse) {
 }
 
 TEST_F(SpecReader, RefusesAValueOfTheWrongKindWithItsLine) {
-  for (const std::string value : {"1.5", "1,000", "ten", "0x10", "1e30", "[1]", "auto", "''"}) {
+  for (const char* value : {"1.5", "1,000", "ten", "0x10", "1e30", "[1]", "auto", "''"}) {
     EXPECT_REFUSED(Load(kRequired + "training:\n  steps: " + value), "job.yaml:5", "training.steps",
                    "whole number");
   }
-  for (const std::string value : {".inf", "nan", "1e999", "0,1", "1e-4 1e-5"}) {
+  for (const char* value : {".inf", "nan", "1e999", "0,1", "1e-4 1e-5"}) {
     EXPECT_REFUSED(Load(kRequired + "optimizer:\n  beta1: " + value), "job.yaml:5", "finite");
   }
   EXPECT_REFUSED(Load(kRequired + "training: {batch_samples: 4294967297}"), "job.yaml:4", "2^31");
