@@ -1,0 +1,1 @@
+octet_test(server_test SOURCES core_test.cc metrics_test.cc store_test.cc DEPS octet_coordinator)

@@ -1,0 +1,90 @@
+#include "server/metrics.h"
+
+#include <prometheus/text_serializer.h>
+
+#include "tests/server/scenario.h"
+
+namespace octet::server {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+constexpr char kFirstStep[] = R"(event { step {
+  step: 1 tokens: 300 samples: 3 seconds: 9 eval_loss: 4.5 skipped: true } })";
+constexpr char kSecondStep[] = R"(event { step {
+  step: 2 loss: 2.5 grad_norm: 0.75 learning_rate: 0.125 tokens: 96 padding_tokens: 32 samples: 2
+  seconds: 0.5 loss_scale: 1 mfu: 0.5
+  fp8 { role: 'gradient' scale: 4096 saturation_ratio: 0.0625 underflow_ratio: 0.25 } } })";
+
+class Metrics : public Scenario {
+ protected:
+  Metrics() {
+    Connect("n");
+    Submit("a", R"(name: 'say "hi"')");
+  }
+
+  std::string Scrape() {
+    return prometheus::TextSerializer().Serialize(CollectMetrics(state_, now_));
+  }
+};
+
+TEST_F(Metrics, ShowSpeedLearningAndScales) {
+  Report("n", "a", 1, {kFirstStep, kSecondStep});
+  const std::string text = Scrape();
+  for (const std::string line : {
+           R"(# TYPE octet_job_tokens_total counter)",
+           R"(octet_job_tokens_total{job_id="a"} 396)",
+           R"(octet_job_samples_total{job_id="a"} 5)",
+           R"(octet_job_steps_total{job_id="a"} 2)",
+           R"(octet_job_skipped_steps_total{job_id="a"} 1)",
+           R"(octet_job_tokens_per_second{job_id="a"} 192)",
+           R"(octet_job_mfu_ratio{job_id="a"} 0.5)",
+           R"(octet_job_padding_ratio{job_id="a"} 0.25)",
+           R"(octet_job_loss{job_id="a"} 2.5)",
+           R"(octet_job_eval_loss{job_id="a"} 4.5)",
+           R"(octet_job_grad_norm{job_id="a"} 0.75)",
+           R"(octet_job_learning_rate{job_id="a"} 0.125)",
+           R"(octet_job_loss_scale{job_id="a"} 1)",
+           R"(octet_job_fp8_scale{job_id="a",role="gradient"} 4096)",
+           R"(octet_job_fp8_saturation_ratio{job_id="a",role="gradient"} 0.0625)",
+           R"(octet_job_fp8_underflow_ratio{job_id="a",role="gradient"} 0.25)",
+           R"(octet_job_info{job_id="a",name="say \"hi\""} 1)",
+           R"(octet_job_state{job_id="a",state="RUNNING"} 1)",
+           R"(octet_node_up{node="n"} 1)",
+           R"(octet_node_slots{node="n",device="cpu"} 1)",
+           R"(octet_node_free_slots{node="n",device="cpu"} 0)",
+           R"(octet_server_jobs{state="RUNNING"} 1)",
+           R"(octet_server_jobs{state="QUEUED"} 0)",
+       }) {
+    EXPECT_THAT(text, HasSubstr(line + "\n"));
+  }
+}
+
+TEST_F(Metrics, LeaveOutWhatWasNotMeasured) {
+  EXPECT_THAT(Scrape(), Not(HasSubstr("octet_job_loss")));
+  Report("n", "a", 1, {"event { step { step: 1 } }"});
+  for (const char* name : {"eval_loss", "mfu", "fp8", "padding_ratio"}) {
+    EXPECT_THAT(Scrape(), Not(HasSubstr(name)));
+  }
+}
+
+TEST_F(Metrics, OutlastAJobByAFewMinutesWithNoSpeed) {
+  Report("n", "a", 1, {kSecondStep, kSuccess});
+  Pass(absl::Minutes(4));
+  EXPECT_THAT(Scrape(), HasSubstr("octet_job_loss{job_id=\"a\"} 2.5\n"));
+  EXPECT_THAT(Scrape(), HasSubstr("octet_job_tokens_per_second{job_id=\"a\"} 0\n"));
+  Pass(absl::Minutes(2));
+  EXPECT_THAT(Scrape(), Not(HasSubstr("job_id")));
+}
+
+TEST_F(Metrics, ShowAnAbsentWorkerAsDownForADay) {
+  Do(WorkerDisconnected{"n"});
+  Pass(absl::Hours(23));
+  EXPECT_THAT(Scrape(), HasSubstr("octet_node_up{node=\"n\"} 0\n"));
+  Pass(absl::Hours(1));
+  EXPECT_THAT(Scrape(), Not(HasSubstr("octet_node_up")));
+}
+
+}  // namespace
+}  // namespace octet::server

@@ -1,0 +1,120 @@
+#include "server/coordinator.h"
+#include "tests/server/scenario.h"
+
+namespace octet::server {
+namespace {
+
+using ::testing::ElementsAre;
+
+class Stored : public Scenario {
+ protected:
+  // As a server that starts on the folder.
+  void Start() {
+    store_.reset();
+    store_ = std::make_unique<Store>(Store::Open(folder_.path()).value());
+    state_ = Restore(store_->LoadJobs().value(), store_->LoadNodes().value(), kGrace, now_);
+  }
+
+  void RunSql(const std::string& script) {
+    ASSERT_OK(Database::Open(folder_.path() / "octet.db").value().RunScript(script.c_str()));
+  }
+
+  testing::ScratchFolder folder_;
+};
+
+TEST_F(Stored, JobsKeepTheirStateOrderAndRequestIdsOverARestart) {
+  Start();
+  Connect("n");
+  Submit("a");
+  Do(Submitted{Spec("z"), "request", "z"});
+  Submit("b");
+  Report("n", "a", 1, {"event { step { step: 1 tokens: 7 } }"});
+  Start();
+
+  EXPECT_EQ(Do(Submitted{Spec("z"), "request", "other"}).job_id, "z");
+  Connect("n", "cpu_slots: 1 attempts { job_id: 'a' attempt: 1 }");
+  Report("n", "a", 1, {"event { step { step: 1 tokens: 7 } }", kSuccess});
+  EXPECT_EQ(Job("a").totals().tokens(), 7);
+  EXPECT_EQ(Job("a").state(), v1::JOB_STATE_SUCCEEDED);
+  EXPECT_EQ(Job("z").state(), v1::JOB_STATE_PREPARING);
+  EXPECT_EQ(Job("b").state(), v1::JOB_STATE_QUEUED);
+}
+
+TEST_F(Stored, ARestartGivesWorkersTheGracePeriodAnew) {
+  Start();
+  Connect("gpu", "gpus { compute_capability: 90 }");
+  Submit("a");
+  Submit("b");
+  now_ += absl::Hours(1);
+  Start();
+
+  Connect("cpu");
+  Pass(kGrace / 2);
+  EXPECT_EQ(Job("a").state(), v1::JOB_STATE_PREPARING);
+  EXPECT_EQ(Job("b").state(), v1::JOB_STATE_QUEUED) << "it still waits for the GPU";
+  Pass(kGrace / 2);
+  EXPECT_EQ(Job("a").failure().code(), v1::ERROR_CODE_WORKER_LOST);
+}
+
+TEST_F(Stored, OnlyTheNewestLinesAndStepsAreKept) {
+  Start();
+  Connect("n");
+  Submit("a");
+  std::vector<std::string> reports;
+  for (int i = 0; i < Store::kKeptHistory + 5; ++i) {
+    reports.push_back("log_line: '" + std::to_string(i) + "'");
+    reports.push_back("event { step { step: " + std::to_string(i + 1) + " } }");
+  }
+  Report("n", "a", 1, reports);
+  ASSERT_OK_AND_ASSIGN(const v1::StreamLogsResponse log, store_->ReadLog("a", 0));
+  EXPECT_EQ(log.first_line(), 5);
+  EXPECT_EQ(log.lines(0), "5");
+  EXPECT_THAT(store_->ReadLog("a", 10'003).value().lines(), ElementsAre("10003", "10004"));
+  EXPECT_EQ(store_->ReadSteps("a", 0).value().front().step(), 6);
+}
+
+TEST_F(Stored, ADatabaseOfSchemaOneOpens) {
+  RunSql(ReadFile(testing::SourcePath("tests/server/schema_1.sql")).value());
+  Start();
+  EXPECT_EQ(Job("done").summary(), "the model is in /runs/done/model");
+  EXPECT_EQ(Job("busy").state(), v1::JOB_STATE_RUNNING);
+  EXPECT_EQ(Job("busy").totals().tokens(), 512);
+  EXPECT_EQ(store_->ReadSteps("busy", 0).value().at(0).loss(), 5.5);
+  EXPECT_THAT(store_->ReadLog("busy", 0).value().lines(), ElementsAre("training"));
+  EXPECT_EQ(state_.jobs.FindByRequest("request-3"), state_.jobs.Find("next"));
+
+  Connect("node-1", "cpu_slots: 1 attempts { job_id: 'busy' attempt: 1 }");
+  Report("node-1", "busy", 4, {kSuccess});
+  EXPECT_EQ(Job("busy").state(), v1::JOB_STATE_SUCCEEDED);
+  EXPECT_EQ(Job("next").state(), v1::JOB_STATE_PREPARING);
+}
+
+TEST_F(Stored, ANewerDatabaseIsRefusedAndLeftAsItIs) {
+  RunSql("PRAGMA user_version = 999");
+  const std::string before = ReadFile(folder_.path() / "octet.db").value();
+  EXPECT_REFUSED(Store::Open(folder_.path()), "octet.db", "999", "newer");
+  EXPECT_EQ(ReadFile(folder_.path() / "octet.db").value(), before);
+}
+
+TEST_F(Stored, AFileThatIsNoDatabaseIsRefused) {
+  folder_.Write("octet.db", std::string(4096, 'x'));
+  EXPECT_REFUSED(Store::Open(folder_.path()), "octet.db", "--state-dir");
+}
+
+TEST_F(Stored, AFolderServesOneServerAtATime) {
+  Start();
+  EXPECT_REFUSED(Store::Open(folder_.path()), "another octet-server");
+}
+
+TEST_F(Stored, ASubmitThatCannotBeStoredIsNotAcknowledgedOrKept) {
+  ASSERT_OK_AND_ASSIGN(const auto coordinator, Coordinator::Open(folder_.path(), kGrace));
+  RunSql("CREATE TRIGGER broken BEFORE INSERT ON jobs BEGIN SELECT RAISE(ABORT, 'no room'); END");
+  v1::SubmitJobRequest request;
+  *request.mutable_spec() = Spec("a");
+  EXPECT_THAT(coordinator->Submit(request).status().ToString(), ::testing::HasSubstr("no room"));
+  RunSql("DROP TRIGGER broken");
+  EXPECT_TRUE(coordinator->Submit(request).value().created());
+}
+
+}  // namespace
+}  // namespace octet::server

@@ -1,0 +1,108 @@
+// Stands in for octet-rank. It acts out the file that `data.train` names, a command a line:
+//
+//   log TEXT        write a line to standard error
+//   describe        log what it was started with, and its process id
+//   plan N          announce N steps
+//   steps A B       report the steps from A to B
+//   await PATH      wait until the file exists; `touch PATH` creates one
+//   ignore-sigterm, hang, garbage, exit STATUS, raise SIGNAL, fail TEXT
+//
+// It succeeds at the end of the file. With --probe it answers $FAKE_PROBE, a Probe in text format.
+
+#include <google/protobuf/text_format.h>
+#include <google/protobuf/util/delimited_message_util.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <sstream>
+
+#include "octet/v1/rank.pb.h"
+
+namespace {
+
+namespace v1 = octet::v1;
+
+constexpr int kSocket = 3;
+
+void Send(const v1::RankEvent& event) {
+  google::protobuf::util::SerializeDelimitedToFileDescriptor(event, kSocket);
+}
+
+void ReportSteps(const std::string& range) {
+  int first = 0;
+  int last = 0;
+  std::istringstream(range) >> first >> last;
+  for (int number = first; number <= last; ++number) {
+    v1::RankEvent event;
+    event.mutable_step()->set_step(number);
+    event.mutable_step()->set_tokens(100);
+    event.mutable_step()->set_seconds(0.5);
+    Send(event);
+  }
+}
+
+void Act(const v1::RankStart& start, const std::string& verb, const std::string& rest) {
+  v1::RankEvent event;
+  if (verb == "log") {
+    std::cerr << rest + "\n";
+  } else if (verb == "describe") {
+    std::cerr << "attempt " << start.attempt() << ", gpu " << (start.has_gpu() ? start.gpu() : -1)
+              << (std::getenv("OCTET_TOKEN") ? ", token" : ", no token") << "\n"
+              << getpid() << "\n";
+  } else if (verb == "plan") {
+    event.mutable_plan()->set_total_steps(std::stoi(rest));
+    Send(event);
+  } else if (verb == "steps") {
+    ReportSteps(rest);
+  } else if (verb == "await") {
+    while (!std::filesystem::exists(rest)) usleep(10'000);
+  } else if (verb == "touch") {
+    std::ofstream(rest).close();
+  } else if (verb == "ignore-sigterm") {
+    std::signal(SIGTERM, SIG_IGN);
+  } else if (verb == "hang") {
+    while (true) pause();
+  } else if (verb == "garbage") {
+    if (write(kSocket, "\x02\xff\xff", 3) != 3) std::abort();
+  } else if (verb == "exit") {
+    std::exit(std::stoi(rest));
+  } else if (verb == "raise") {
+    std::raise(std::stoi(rest));
+  } else if (verb == "fail") {
+    event.mutable_result()->mutable_failure()->set_code(v1::ERROR_CODE_INVALID_INPUT);
+    event.mutable_result()->mutable_failure()->set_message(rest);
+    Send(event);
+    std::exit(2);
+  } else {
+    std::abort();
+  }
+}
+
+int AnswerProbe() {
+  const char* text = std::getenv("FAKE_PROBE");
+  v1::Probe probe;
+  if (!google::protobuf::TextFormat::ParseFromString(text ? text : "", &probe)) return 9;
+  return probe.SerializeToFileDescriptor(STDOUT_FILENO) ? 0 : 1;
+}
+
+}  // namespace
+
+int main(int argc, char** /*argv*/) {
+  if (argc > 1) return AnswerProbe();
+  v1::RankStart start;
+  google::protobuf::io::FileInputStream input(kSocket);
+  if (!google::protobuf::util::ParseDelimitedFromZeroCopyStream(&start, &input, nullptr)) return 1;
+  std::ifstream script(start.spec().data().train(0));
+  for (std::string verb, rest; script >> verb;) {
+    std::getline(script, rest);
+    Act(start, verb, rest.erase(0, 1));
+  }
+  v1::RankEvent event;
+  event.mutable_result()->set_summary("the script has ended");
+  Send(event);
+  return 0;
+}
