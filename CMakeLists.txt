@@ -5,6 +5,7 @@ option(OCTET_TESTS "Build the tests" ON)
 
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Cuda.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(proto)

@@ -1,1 +1,18 @@
 octet_library(octet_dtype HOT SOURCES dtype.cc)
+octet_library(octet_kernels SOURCES linear.cc transfer.cc DEPS octet_dtype absl::statusor)
+
+octet_library(octet_cpu HOT
+  SOURCES cpu/attention.cc cpu/backend.cc cpu/cross_entropy.cc cpu/embedding.cc cpu/floats.cc
+          cpu/optimizer.cc cpu/product.cc cpu/rms_norm.cc cpu/rope.cc cpu/swiglu.cc
+  DEPS octet_kernels OpenMP::OpenMP_CXX PkgConfig::openblas)
+target_compile_options(octet_cpu PRIVATE -fno-math-errno -fno-trapping-math)
+
+octet_library(octet_cuda_plugin
+  SOURCES cuda_plugin.cc
+  DEPS octet_kernels absl::strings ${CMAKE_DL_LIBS})
+target_compile_definitions(octet_cuda_plugin PRIVATE OCTET_PLUGIN_VERSION="${PROJECT_VERSION}")
+
+if(OCTET_WITH_CUDA)
+  add_subdirectory(cuda)
+  add_dependencies(octet_cuda_plugin octet_cuda)
+endif()

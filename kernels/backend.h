@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "kernels/ops.h"
+
+namespace octet {
+
+struct DeviceInfo {
+  std::string name;
+  // 90 for compute capability 9.0; 0 for the CPU.
+  int compute_capability = 0;
+  int64_t free_bytes = 0;
+  // Dense BF16 operations a second by the data sheet; 0 if unknown.
+  double peak_flops = 0;
+
+  bool is_gpu() const { return compute_capability != 0; }
+  // The CPU emulates FP8.
+  bool has_fp8() const { return !is_gpu() || compute_capability >= 89; }
+  // Micro-batches are padded to a multiple of this many rows.
+  int64_t row_multiple() const { return is_gpu() ? 128 : 16; }
+};
+
+// The largest arguments that ops will be given.
+struct OpLimits {
+  int64_t rows = 0;
+  int samples = 0;
+  int sample_length = 0;
+  int64_t hidden_size = 0;
+  AttentionShape attention;
+};
+
+using DeviceMemory = std::shared_ptr<void>;
+
+// A device and the fused ops that a model is written in. Ops run in the order of their calls and
+// may return before they are done. The first failure is kept, and returned by the calls that wait.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual const DeviceInfo& device() const = 0;
+
+  // Aligned to 256 bytes. It must be released before the back end.
+  virtual absl::StatusOr<DeviceMemory> Allocate(int64_t bytes) = 0;
+
+  // Ops allocate nothing on a GPU: they use a workspace, which is lent before the first of them.
+  virtual int64_t WorkspaceBytes(const OpLimits& limits) const = 0;
+  virtual void Prepare(const OpLimits& limits, void* workspace) = 0;
+
+  // `host` may be reused as soon as the call returns.
+  virtual void Upload(const void* host, int64_t bytes, void* device) = 0;
+  virtual absl::Status Download(const void* device, int64_t bytes, void* host) = 0;
+  virtual absl::Status Synchronize() = 0;
+
+  // Notes when the device reaches this point, without waiting for it.
+  virtual void Mark() = 0;
+  // Waits, returns the seconds from each mark to the next, and forgets the marks.
+  virtual absl::StatusOr<std::vector<double>> TakeIntervals() = 0;
+
+  virtual void Zero(const Tensor& tensor) = 0;
+  virtual void FillNormal(const Tensor& tensor, float deviation, uint64_t key) = 0;
+  // Row i of `out` becomes row indices[i] of `source`, or zeros for a negative index.
+  virtual void GatherRows(const Tensor& source, const Tensor& indices, const Tensor& out) = 0;
+  virtual void EmbeddingBackward(const EmbeddingBackwardArgs& args) = 0;
+
+  virtual void Cast(const Tensor& source, const Operand& out) = 0;
+  virtual void TransposeFp8(const Tensor& source, const Tensor& out) = 0;
+  virtual void Product(const ProductArgs& args) = 0;
+
+  virtual void RmsNorm(const RmsNormArgs& args) = 0;
+  virtual void RmsNormBackward(const RmsNormBackwardArgs& args) = 0;
+  virtual void Rope(const RopeArgs& args) = 0;
+  virtual void RopeBackward(const RopeBackwardArgs& args) = 0;
+  virtual void Attention(const AttentionArgs& args) = 0;
+  // Leaves the padding rows of `d_qkv` undefined.
+  virtual void AttentionBackward(const AttentionArgs& forward, const Tensor& d_out,
+                                 const QkvGradient& d_qkv) = 0;
+  virtual void SwiGlu(const Tensor& gate_up, const Operand& out) = 0;
+  virtual void SwiGluBackward(const SwiGluBackwardArgs& args) = 0;
+  virtual void CrossEntropy(const CrossEntropyArgs& args) = 0;
+
+  // Adds to `total`, which is in the back end's memory, in a fixed order.
+  virtual void AddSum(const Tensor& tensor, Summand summand, double* total) = 0;
+  virtual void AdamW(const AdamWArgs& args) = 0;
+};
+
+}  // namespace octet

@@ -1,0 +1,109 @@
+#include "kernels/cpu/backend.h"
+
+#include <cblas.h>
+#include <omp.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <cstring>
+#include <fstream>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/cpu/ops.h"
+
+namespace octet {
+namespace {
+
+// What the kernel could give us without swapping.
+int64_t AvailableBytes() {
+  std::ifstream facts("/proc/meminfo");
+  int64_t kibibytes = 0;
+  for (std::string word; facts >> word;) {
+    if (word == "MemAvailable:" && facts >> kibibytes) return kibibytes << 10;
+  }
+  return sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
+}
+
+class CpuBackend final : public Backend {
+ public:
+  const DeviceInfo& device() const override { return device_; }
+
+  absl::StatusOr<DeviceMemory> Allocate(int64_t bytes) override {
+    void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("cannot allocate ", bytes >> 20, " MiB of host memory"));
+    }
+    madvise(memory, bytes, MADV_HUGEPAGE);
+    return DeviceMemory(memory, [bytes](void* address) { munmap(address, bytes); });
+  }
+  int64_t WorkspaceBytes(const OpLimits&) const override { return 0; }
+  void Prepare(const OpLimits&, void*) override {}
+
+  void Upload(const void* host, int64_t bytes, void* device) override {
+    std::memcpy(device, host, bytes);
+  }
+  absl::Status Download(const void* device, int64_t bytes, void* host) override {
+    std::memcpy(host, device, bytes);
+    return absl::OkStatus();
+  }
+  absl::Status Synchronize() override { return absl::OkStatus(); }
+
+  void Mark() override { marks_.push_back(std::chrono::steady_clock::now()); }
+  absl::StatusOr<std::vector<double>> TakeIntervals() override {
+    std::vector<double> seconds;
+    for (size_t i = 1; i < marks_.size(); ++i) {
+      seconds.push_back(std::chrono::duration<double>(marks_[i] - marks_[i - 1]).count());
+    }
+    marks_.clear();
+    return seconds;
+  }
+
+  void Zero(const Tensor& tensor) override { std::memset(tensor.data, 0, tensor.bytes()); }
+  void FillNormal(const Tensor& tensor, float deviation, uint64_t key) override {
+    cpu::FillNormal(tensor, deviation, key);
+  }
+  void GatherRows(const Tensor& source, const Tensor& indices, const Tensor& out) override {
+    cpu::GatherRows(source, indices, out);
+  }
+  void EmbeddingBackward(const EmbeddingBackwardArgs& args) override {
+    cpu::EmbeddingBackward(args);
+  }
+  void Cast(const Tensor& source, const Operand& out) override { cpu::Cast(source, out); }
+  void TransposeFp8(const Tensor& source, const Tensor& out) override {
+    cpu::TransposeFp8(source, out);
+  }
+  void Product(const ProductArgs& args) override { cpu::Product(args); }
+  void RmsNorm(const RmsNormArgs& args) override { cpu::RmsNorm(args); }
+  void RmsNormBackward(const RmsNormBackwardArgs& args) override { cpu::RmsNormBackward(args); }
+  void Rope(const RopeArgs& args) override { cpu::Rope(args); }
+  void RopeBackward(const RopeBackwardArgs& args) override { cpu::RopeBackward(args); }
+  void Attention(const AttentionArgs& args) override { cpu::Attention(args); }
+  void AttentionBackward(const AttentionArgs& forward, const Tensor& d_out,
+                         const QkvGradient& d_qkv) override {
+    cpu::AttentionBackward(forward, d_out, d_qkv);
+  }
+  void SwiGlu(const Tensor& gate_up, const Operand& out) override { cpu::SwiGlu(gate_up, out); }
+  void SwiGluBackward(const SwiGluBackwardArgs& args) override { cpu::SwiGluBackward(args); }
+  void CrossEntropy(const CrossEntropyArgs& args) override { cpu::CrossEntropy(args); }
+  void AddSum(const Tensor& tensor, Summand summand, double* total) override {
+    cpu::AddSum(tensor, summand, total);
+  }
+  void AdamW(const AdamWArgs& args) override { cpu::AdamW(args); }
+
+ private:
+  DeviceInfo device_{.name = "CPU", .free_bytes = AvailableBytes()};
+  std::vector<std::chrono::steady_clock::time_point> marks_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> MakeCpuBackend(int threads) {
+  omp_set_num_threads(threads);
+  openblas_set_num_threads(threads);
+  return std::make_unique<CpuBackend>();
+}
+
+}  // namespace octet

@@ -1,0 +1,33 @@
+#include <algorithm>
+#include <vector>
+
+#include "kernels/cpu/ops.h"
+#include "kernels/cpu/softmax.h"
+
+namespace octet::cpu {
+
+void CrossEntropy(const CrossEntropyArgs& args) {
+  const Tensor& logits = args.logits;
+#pragma omp parallel
+  {
+    std::vector<float> values(logits.cols);
+#pragma omp for
+    for (int64_t row = 0; row < logits.rows; ++row) {
+      const int32_t label = args.labels.as<int32_t>()[row];
+      const int64_t live = label < 0 ? 0 : args.vocab_size;
+      void* stored = logits.Rows(row, 1).data;
+      float loss = 0;
+      if (label >= 0) {
+        Decode(logits.dtype, stored, live, values.data());
+        const float chosen = values[label];
+        loss = Softmax(values.data(), live) - chosen;
+        values[label] -= 1;
+      }
+      args.losses.as<float>()[row] = loss;
+      std::fill(values.begin() + live, values.end(), 0.0F);
+      if (args.write_gradient) Encode(values.data(), logits.cols, logits.dtype, stored);
+    }
+  }
+}
+
+}  // namespace octet::cpu

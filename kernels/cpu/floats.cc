@@ -1,0 +1,101 @@
+#include "kernels/cpu/floats.h"
+
+#include <algorithm>
+#include <bit>
+#include <vector>
+
+#include "kernels/cpu/ops.h"
+
+namespace octet::cpu {
+namespace {
+
+// Magnitudes order as their bits do, with NaN above infinity.
+float LargestMagnitude(const float* values, int64_t count, float floor) {
+  auto largest = std::bit_cast<int32_t>(floor);
+  for (int64_t i = 0; i < count; ++i) {
+    largest = std::max(largest, std::bit_cast<int32_t>(values[i]) & 0x7fffffff);
+  }
+  return std::bit_cast<float>(largest);
+}
+
+void StoreFp8(const float* values, const Operand& operand) {
+  const DType dtype = operand.dtype();
+  const int64_t count = operand.rows() * operand.cols();
+  Fp8Scale& scale = *operand.scale;
+  const float amax = LargestMagnitude(values, count, 0);
+  if (operand.fit_to != 0) scale.Fit(amax, operand.fit_to);
+  scale.amax = LargestMagnitude(&amax, 1, scale.amax);
+  scale.values += count;
+
+  std::vector<float> scaled(count);
+  for (int64_t i = 0; i < count; ++i) {
+    scaled[i] = values[i] * scale.scale;
+    const float magnitude = std::fabs(scaled[i]);
+    scale.saturated += magnitude > SaturationThreshold(dtype);
+    scale.underflowed += magnitude > 0 && magnitude <= UnderflowThreshold(dtype);
+  }
+  std::vector<uint8_t> codes(operand.values ? 0 : count);
+  const Tensor rows =
+      operand.values ? operand.values : Tensor{codes.data(), dtype, operand.rows(), operand.cols()};
+  Encode(scaled.data(), count, dtype, rows.data);
+  if (operand.transposed) TransposeFp8(rows, operand.transposed);
+}
+
+}  // namespace
+
+Floats Floats::Blank(const Tensor& tensor) {
+  Floats floats;
+  floats.cols_ = tensor.cols;
+  if (tensor.dtype != DType::kF32) {
+    floats.copy_ = std::make_unique_for_overwrite<float[]>(tensor.size());
+  }
+  floats.data_ = floats.copy_ ? floats.copy_.get() : tensor.as<float>();
+  return floats;
+}
+
+Floats Floats::Blank(const Operand& operand) {
+  return Blank(Tensor{operand.values.data, operand.dtype(), operand.rows(), operand.cols()});
+}
+
+Floats Floats::Read(const Tensor& tensor) {
+  Floats floats = Blank(tensor);
+  if (floats.copy_) Decode(tensor.dtype, tensor.data, tensor.size(), floats.data_);
+  return floats;
+}
+
+void Floats::Store(const Tensor& tensor) const { Store(Operand{tensor}); }
+
+void Floats::Store(const Operand& operand) const {
+  if (copy_) StoreOperand(data_, operand);
+}
+
+void StoreOperand(const float* values, const Operand& operand) {
+  if (IsFp8(operand.dtype())) return StoreFp8(values, operand);
+  Encode(values, operand.values.size(), operand.dtype(), operand.values.data);
+}
+
+void StoreColumnSums(const float* values, int64_t rows, const GradientSink& sink) {
+  const int64_t cols = sink.tensor.cols;
+  auto* sums = sink.tensor.as<float>();
+  if (!sink.accumulate) std::fill_n(sums, cols, 0.0F);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t col = 0; col < cols; ++col) sums[col] += values[row * cols + col];
+  }
+}
+
+void Cast(const Tensor& source, const Operand& out) {
+  StoreOperand(Floats::Read(source).data(), out);
+}
+
+void TransposeFp8(const Tensor& source, const Tensor& out) {
+  constexpr int64_t kBand = 32;
+  for (int64_t band = 0; band < source.rows; band += kBand) {
+    for (int64_t col = 0; col < source.cols; ++col) {
+      for (int64_t row = band; row < std::min(band + kBand, source.rows); ++row) {
+        out.as<uint8_t>()[col * source.rows + row] = source.as<uint8_t>()[row * source.cols + col];
+      }
+    }
+  }
+}
+
+}  // namespace octet::cpu

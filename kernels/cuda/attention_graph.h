@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cudnn.h>
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "kernels/cuda/kernels.h"
+
+namespace cudnn_frontend::graph {
+class Graph;
+}
+
+namespace octet::cuda {
+
+struct AttentionProblem {
+  AttentionShape shape;
+  int batch = 0;
+  int length = 0;
+  // The rows of a packed buffer. 0: each sample has a slot of `length` rows.
+  int64_t packed_rows = 0;
+  bool backward = false;
+};
+
+// Forward leaves the gradients null.
+struct AttentionPointers {
+  SampleIndex index;
+  void* qkv = nullptr;
+  void* out = nullptr;
+  void* log_sum_exp = nullptr;
+  void* d_out = nullptr;
+  void* d_query = nullptr;
+  void* d_key = nullptr;
+  void* d_value = nullptr;
+};
+
+// One direction of cuDNN's attention, compiled for fixed sizes; the lengths are data. This class
+// keeps the frontend's slow headers and its exceptions in one file.
+class AttentionGraph {
+ public:
+  static absl::StatusOr<AttentionGraph> Build(cudnnHandle_t handle, const AttentionProblem& problem,
+                                              int64_t workspace_bytes);
+
+  absl::Status Run(cudnnHandle_t handle, const AttentionPointers& pointers, void* workspace) const;
+
+ private:
+  AttentionProblem problem_;
+  std::shared_ptr<cudnn_frontend::graph::Graph> graph_;
+};
+
+}  // namespace octet::cuda

@@ -1,0 +1,158 @@
+#include "kernels/cuda/backend.h"
+
+#include <array>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/cuda/attention.h"
+#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/products.h"
+
+namespace octet::cuda {
+namespace {
+
+// From NVIDIA's data sheets: dense BF16 with FP32 sums. The first name that matches counts.
+double PeakFlops(std::string_view card) {
+  constexpr std::array<std::pair<std::string_view, double>, 8> kTeraflops = {{{"H100 PCIe", 756},
+                                                                              {"H100 NVL", 835},
+                                                                              {"H200 NVL", 835},
+                                                                              {"H100", 989},
+                                                                              {"H200", 989},
+                                                                              {"A100", 312},
+                                                                              {"L40S", 362},
+                                                                              {"RTX 4090", 165}}};
+  for (const auto& [name, teraflops] : kTeraflops) {
+    if (card.find(name) != std::string_view::npos) return teraflops * 1e12;
+  }
+  return 0;
+}
+
+int64_t PartialSumBytes(const OpLimits& limits) {
+  return RoundUp(ScratchBytes(limits.rows, limits.hidden_size, limits.attention.qkv_width()), 256);
+}
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(const cudaDeviceProp& card, const CudaOptions& options)
+      : products_(stream_),
+        // cuDNN's frontend has no packed backward for the desktop cards after Hopper either.
+        attention_(stream_,
+                   (card.major == 9 || card.major == 10) && !options.force_padded_attention),
+        launch_{stream_.get(), card.multiProcessorCount} {
+    size_t free = 0;
+    size_t total = 0;
+    stream_.Check(cudaMemGetInfo(&free, &total), "counting its memory");
+    device_ = {card.name, card.major * 10 + card.minor, static_cast<int64_t>(free),
+               PeakFlops(card.name)};
+  }
+
+  const DeviceInfo& device() const override { return device_; }
+
+  absl::StatusOr<DeviceMemory> Allocate(int64_t bytes) override {
+    void* memory = nullptr;
+    if (const cudaError_t result = cudaMalloc(&memory, bytes); result != cudaSuccess) {
+      cudaGetLastError();
+      return absl::UnavailableError(absl::StrCat("cannot allocate ", bytes >> 20, " MiB on the ",
+                                                 device_.name, ": ", cudaGetErrorString(result)));
+    }
+    return DeviceMemory(memory, cudaFree);
+  }
+
+  int64_t WorkspaceBytes(const OpLimits& limits) const override {
+    return Products::kWorkspaceBytes + PartialSumBytes(limits) + attention_.WorkspaceBytes(limits);
+  }
+  void Prepare(const OpLimits& limits, void* workspace) override {
+    product_workspace_ = workspace;
+    char* scratch = static_cast<char*>(workspace) + Products::kWorkspaceBytes;
+    launch_.scratch = scratch;
+    attention_.Prepare(limits, scratch + PartialSumBytes(limits));
+  }
+
+  void Upload(const void* host, int64_t bytes, void* device) override {
+    stream_.Upload(host, bytes, device);
+  }
+  absl::Status Download(const void* device, int64_t bytes, void* host) override {
+    return stream_.Download(device, bytes, host);
+  }
+  absl::Status Synchronize() override { return stream_.Synchronize(); }
+  void Mark() override { stream_.Mark(); }
+  absl::StatusOr<std::vector<double>> TakeIntervals() override { return stream_.TakeIntervals(); }
+
+  void Zero(const Tensor& tensor) override {
+    stream_.Check(cudaMemsetAsync(tensor.data, 0, tensor.bytes(), stream_.get()),
+                  "clearing memory");
+  }
+  void FillNormal(const Tensor& tensor, float deviation, uint64_t key) override {
+    Run("launching FillNormal", cuda::FillNormal, tensor, deviation, key);
+  }
+  void GatherRows(const Tensor& source, const Tensor& indices, const Tensor& out) override {
+    Run("launching GatherRows", cuda::GatherRows, source, indices, out);
+  }
+  void EmbeddingBackward(const EmbeddingBackwardArgs& args) override {
+    Run("launching EmbeddingBackward", cuda::EmbeddingBackward, args);
+  }
+  void Cast(const Tensor& source, const Operand& out) override {
+    Run("launching Cast", cuda::Cast, source, out);
+  }
+  void TransposeFp8(const Tensor& source, const Tensor& out) override {
+    Run("launching TransposeFp8", cuda::TransposeFp8, source, out);
+  }
+  void Product(const ProductArgs& args) override { products_.Run(args, product_workspace_); }
+  void RmsNorm(const RmsNormArgs& args) override { Run("launching RmsNorm", cuda::RmsNorm, args); }
+  void RmsNormBackward(const RmsNormBackwardArgs& args) override {
+    Run("launching RmsNormBackward", cuda::RmsNormBackward, args);
+  }
+  void Rope(const RopeArgs& args) override { Run("launching Rope", cuda::Rope, args); }
+  void RopeBackward(const RopeBackwardArgs& args) override {
+    Run("launching RopeBackward", cuda::RopeBackward, args);
+  }
+  void Attention(const AttentionArgs& args) override { attention_.Forward(launch_, args); }
+  void AttentionBackward(const AttentionArgs& forward, const Tensor& d_out,
+                         const QkvGradient& d_qkv) override {
+    attention_.Backward(launch_, forward, d_out, d_qkv);
+  }
+  void SwiGlu(const Tensor& gate_up, const Operand& out) override {
+    Run("launching SwiGlu", cuda::SwiGlu, gate_up, out);
+  }
+  void SwiGluBackward(const SwiGluBackwardArgs& args) override {
+    Run("launching SwiGluBackward", cuda::SwiGluBackward, args);
+  }
+  void CrossEntropy(const CrossEntropyArgs& args) override {
+    Run("launching CrossEntropy", cuda::CrossEntropy, args);
+  }
+  void AddSum(const Tensor& tensor, Summand summand, double* total) override {
+    Run("launching AddSum", cuda::AddSum, tensor, summand, total);
+  }
+  void AdamW(const AdamWArgs& args) override { Run("launching AdamW", cuda::AdamW, args); }
+
+ private:
+  template <typename Launcher, typename... Args>
+  void Run(std::string_view doing, Launcher launcher, const Args&... args) {
+    launcher(launch_, args...);
+    stream_.Check(cudaGetLastError(), doing);
+  }
+
+  Stream stream_;
+  Products products_;
+  cuda::Attention attention_;
+  Launch launch_;
+  void* product_workspace_ = nullptr;
+  DeviceInfo device_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Backend>> OpenBackend(const CudaOptions& options) {
+  cudaDeviceProp card{};
+  cudaError_t result = cudaSetDevice(options.ordinal);
+  if (result == cudaSuccess) result = cudaGetDeviceProperties(&card, options.ordinal);
+  if (result != cudaSuccess) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot open GPU ", options.ordinal, ": ", cudaGetErrorString(result)));
+  }
+  std::unique_ptr<Backend> backend = std::make_unique<CudaBackend>(card, options);
+  if (absl::Status status = backend->Synchronize(); !status.ok()) return status;
+  return backend;
+}
+
+}  // namespace octet::cuda

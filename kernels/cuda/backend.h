@@ -1,0 +1,9 @@
+#pragma once
+
+#include "kernels/cuda_plugin.h"
+
+namespace octet::cuda {
+
+absl::StatusOr<std::unique_ptr<Backend>> OpenBackend(const CudaOptions& options);
+
+}  // namespace octet::cuda

@@ -1,0 +1,67 @@
+#include "kernels/cuda/operand_writer.cuh"
+#include "kernels/cuda/tile.cuh"
+
+namespace octet::cuda {
+namespace {
+
+template <typename T, Output kOutput>
+__global__ void __launch_bounds__(kThreads)
+    CastKernel(const Tensor source, const __grid_constant__ Operand out) {
+  const Patch patch(source.rows, source.cols);
+  Packed<T> in[kPatchRows];
+#pragma unroll
+  for (int i = 0; i < kPatchRows; ++i) {
+    in[i] = LoadIf(patch.Inside(i), At<T>(source, patch.row + i, patch.col));
+  }
+  OperandWriter<kOutput> writer(out);
+  uint2 codes[kPatchRows];
+#pragma unroll
+  for (int i = 0; i < kPatchRows; ++i) {
+    codes[i] = writer.Put(patch.Inside(i), patch.row + i, patch.col, in[i].Unpack());
+  }
+  __shared__ TransposedTile tile;
+  if constexpr (IsFp8(kOutput)) tile.Stage(codes);
+  writer.Record();
+  if constexpr (IsFp8(kOutput)) tile.Flush(patch, out.transposed);
+}
+
+__global__ void __launch_bounds__(kThreads) TransposeKernel(const Tensor source, const Tensor out) {
+  const Patch patch(source.rows, source.cols);
+  uint2 codes[kPatchRows] = {};
+#pragma unroll
+  for (int i = 0; i < kPatchRows; ++i) {
+    if (patch.Inside(i)) {
+      codes[i] = *reinterpret_cast<uint2*>(At<uint8_t>(source, patch.row + i, patch.col));
+    }
+  }
+  __shared__ TransposedTile tile;
+  tile.Stage(codes);
+  __syncthreads();
+  tile.Flush(patch, out);
+}
+
+__global__ void FitScaleKernel(Fp8Scale* scale, float target) {
+  scale->Fit(scale->measured, target);
+  scale->measured = 0;
+}
+
+}  // namespace
+
+void FitScale(const Launch& launch, const Operand& operand) {
+  FitScaleKernel<<<1, 1, 0, launch.stream>>>(operand.scale, operand.fit_to);
+}
+
+void Cast(const Launch& launch, const Tensor& source, const Operand& out) {
+  WithType(source, [&]<typename T>(T) {
+    ForEachLaunch(launch, out, [&](auto output) {
+      CastKernel<T, decltype(output)::value>
+          <<<TilesOver(source.rows, source.cols), kThreads, 0, launch.stream>>>(source, out);
+    });
+  });
+}
+
+void TransposeFp8(const Launch& launch, const Tensor& source, const Tensor& out) {
+  TransposeKernel<<<TilesOver(source.rows, source.cols), kThreads, 0, launch.stream>>>(source, out);
+}
+
+}  // namespace octet::cuda

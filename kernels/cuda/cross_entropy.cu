@@ -1,0 +1,124 @@
+#include <algorithm>
+#include <cfloat>
+
+#include "kernels/cuda/vector.cuh"
+
+namespace octet::cuda {
+namespace {
+
+constexpr int kRowThreads = 1024;
+constexpr int kInFlight = 4;
+
+// The largest value so far, and the sum of exp(value - largest).
+struct RunningSum {
+  __device__ void Raise(float value) {
+    value = fmaxf(value, largest);
+    sum *= __expf(largest - value);
+    largest = value;
+  }
+
+  float largest = -FLT_MAX;
+  float sum = 0;
+};
+
+__device__ float WarpMax(float value) {
+#pragma unroll
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, distance));
+  }
+  return value;
+}
+
+__device__ Floats Logits(const Packed<Bf16>& packed, int col, int vocab_size) {
+  Floats values = packed.Unpack();
+  if (col + kVector > vocab_size) {
+#pragma unroll
+    for (int j = 0; j < kVector; ++j) values[j] = col + j < vocab_size ? values[j] : -INFINITY;
+  }
+  return values;
+}
+
+// A block takes a row and passes over it twice. The first `kept` columns wait in shared memory
+// between the passes; the rest of all rows in flight fits in L2, so memory sees one read.
+__global__ void __launch_bounds__(kRowThreads)
+    CrossEntropyKernel(const __grid_constant__ CrossEntropyArgs args, int kept) {
+  extern __shared__ uint4 shared_row[];
+  __shared__ float shared[2][kWarp];
+  Bf16* cache = reinterpret_cast<Bf16*>(shared_row);
+  Bf16* row = At<Bf16>(args.logits, blockIdx.x, 0);
+  const int cols = args.logits.cols;
+  const int vocab_size = args.vocab_size;
+  const int first = threadIdx.x * kVector;
+  constexpr int kStride = kRowThreads * kVector;
+
+  const int label = args.labels.as<int32_t>()[blockIdx.x];
+  if (label < 0) {
+    if (threadIdx.x == 0) args.losses.as<float>()[blockIdx.x] = 0;
+    if (!args.write_gradient) return;
+    for (int col = first; col < cols; col += kStride) Store(row + col, Packed<Bf16>{});
+    return;
+  }
+  const float chosen = row[label];
+
+  RunningSum running;
+  for (int begin = first; begin < cols; begin += kInFlight * kStride) {
+    Packed<Bf16> in[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      in[i] = LoadIf(begin + i * kStride < cols, row + begin + i * kStride);
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const int col = begin + i * kStride;
+      if (col >= cols) break;
+      if (col < kept) Store(cache + col, in[i]);
+      const Floats values = Logits(in[i], col, vocab_size);
+      float largest = values[0];
+#pragma unroll
+      for (int j = 1; j < kVector; ++j) largest = fmaxf(largest, values[j]);
+      running.Raise(largest);
+#pragma unroll
+      for (int j = 0; j < kVector; ++j) running.sum += __expf(values[j] - running.largest);
+    }
+  }
+  const float warp_largest = WarpMax(running.largest);
+  if (threadIdx.x % kWarp == 0) shared[0][threadIdx.x / kWarp] = warp_largest;
+  __syncthreads();
+  running.Raise(WarpMax(shared[0][threadIdx.x % kWarp]));
+  const float log_sum_exp = running.largest + logf(BlockSum(running.sum, shared[1]));
+  if (threadIdx.x == 0) args.losses.as<float>()[blockIdx.x] = log_sum_exp - chosen;
+  if (!args.write_gradient) return;
+
+#pragma unroll 2
+  for (int col = first; col < cols; col += kStride) {
+    Floats values = Logits(col < kept ? Load(cache + col) : Load(row + col), col, vocab_size);
+#pragma unroll
+    for (int j = 0; j < kVector; ++j) {
+      values[j] = __expf(values[j] - log_sum_exp) - (col + j == label ? 1 : 0);
+    }
+    Store(row + col, values);
+  }
+}
+
+// Asks for all the shared memory that a block can have, and returns how many columns that holds.
+int MostColumnsKept() {
+  int device = 0;
+  int bytes = 0;
+  cudaGetDevice(&device);
+  cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
+  // Leaves some to the static arrays, and to L1 for the loads in flight.
+  bytes = (bytes - (32 << 10)) / 1024 * 1024;
+  cudaFuncSetAttribute(CrossEntropyKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
+  return bytes / sizeof(Bf16);
+}
+
+}  // namespace
+
+void CrossEntropy(const Launch& launch, const CrossEntropyArgs& args) {
+  static const int64_t most_kept = MostColumnsKept();
+  const int kept = args.write_gradient ? std::min(args.logits.cols, most_kept) : 0;
+  CrossEntropyKernel<<<args.logits.rows, kRowThreads, kept * sizeof(Bf16), launch.stream>>>(args,
+                                                                                            kept);
+}
+
+}  // namespace octet::cuda

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "kernels/ops.h"
+
+// Launchers of our own kernels; kernels/backend.h has their contracts. Activations are BF16, the
+// width of a matrix is a multiple of 8, and both sides of an FP8 one are multiples of 16.
+
+namespace octet::cuda {
+
+struct Launch {
+  cudaStream_t stream = nullptr;
+  int multiprocessors = 0;
+  // ScratchBytes of device memory for partial sums, free again after each op.
+  void* scratch = nullptr;
+};
+
+// The most blocks that write a row of partial sums each.
+inline constexpr int kMostPartials = 1024;
+// The rows that one block of a tiled kernel covers.
+inline constexpr int kTileRows = 128;
+
+constexpr int64_t ScratchBytes(int64_t rows, int64_t hidden_size, int64_t qkv_width) {
+  return (kMostPartials * hidden_size + DivideUp(rows, kTileRows) * qkv_width) * sizeof(float);
+}
+
+void FillNormal(const Launch& launch, const Tensor& tensor, float deviation, uint64_t key);
+void GatherRows(const Launch& launch, const Tensor& source, const Tensor& indices,
+                const Tensor& out);
+void EmbeddingBackward(const Launch& launch, const EmbeddingBackwardArgs& args);
+void Cast(const Launch& launch, const Tensor& source, const Operand& out);
+void TransposeFp8(const Launch& launch, const Tensor& source, const Tensor& out);
+void RmsNorm(const Launch& launch, const RmsNormArgs& args);
+void RmsNormBackward(const Launch& launch, const RmsNormBackwardArgs& args);
+void Rope(const Launch& launch, const RopeArgs& args);
+void RopeBackward(const Launch& launch, const RopeBackwardArgs& args);
+void SwiGlu(const Launch& launch, const Tensor& gate_up, const Operand& out);
+void SwiGluBackward(const Launch& launch, const SwiGluBackwardArgs& args);
+void CrossEntropy(const Launch& launch, const CrossEntropyArgs& args);
+void AddSum(const Launch& launch, const Tensor& tensor, Summand summand, double* total);
+void AdamW(const Launch& launch, const AdamWArgs& args);
+
+// Fits the operand's scale to the magnitude that a measuring pass left in it.
+void FitScale(const Launch& launch, const Operand& operand);
+// Sums the first `rows` FP32 rows of the scratch memory, each as wide as the sink.
+void StorePartialSums(const Launch& launch, int rows, const GradientSink& sink);
+
+// A batch of samples as cuDNN takes it. Each array has `batch` + 1 entries.
+struct SampleIndex {
+  int batch = 0;
+  int32_t* lengths = nullptr;
+  // Where each sample starts, in values, in matrices of four widths.
+  int64_t* qkv_offsets = nullptr;
+  int64_t* query_offsets = nullptr;
+  int64_t* kv_offsets = nullptr;
+  int64_t* head_offsets = nullptr;
+};
+
+// Describes the samples from `first` on. Slots past the last sample get `spare_length`.
+void IndexSamples(const Launch& launch, const AttentionShape& shape, const Packing& packing,
+                  int first, int spare_length, const SampleIndex& index);
+
+// `batch` samples from `first` on, each in a slot of `length` rows.
+struct PaddedBatch {
+  Packing packing;
+  int first = 0;
+  int batch = 0;
+  int length = 0;
+};
+
+// Copy between packed rows and slots, whose spare rows Pad fills with zeros. An FP32 tensor holds
+// statistics, which a slot stores transposed.
+void Pad(const Launch& launch, const PaddedBatch& batch, const Tensor& packed, void* slots);
+void Unpad(const Launch& launch, const PaddedBatch& batch, void* slots, const Tensor& packed);
+
+}  // namespace octet::cuda

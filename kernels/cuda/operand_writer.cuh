@@ -1,0 +1,112 @@
+#pragma once
+
+#include <cuda_fp8.h>
+
+#include <type_traits>
+
+#include "kernels/cuda/vector.cuh"
+
+// The kernel that computes a tensor also writes it as an operand, so that FP8 needs no pass of its
+// own for the largest magnitude, the cast or the transpose.
+
+namespace octet::cuda {
+
+// What one launch does with its results. Current scaling is a measuring launch, then a writing one.
+enum class Output { kMeasure, kBF16, kE4M3, kE5M2 };
+
+constexpr bool IsFp8(Output output) { return output == Output::kE4M3 || output == Output::kE5M2; }
+
+// Calls run(std::integral_constant<Output, ...>) for each launch that the operand needs.
+template <typename Run>
+void ForEachLaunch(const Launch& launch, const Operand& operand, Run run) {
+  using enum Output;
+  if (operand.dtype() == DType::kBF16) return run(std::integral_constant<Output, kBF16>{});
+  if (operand.fit_to != 0) {
+    run(std::integral_constant<Output, kMeasure>{});
+    FitScale(launch, operand);
+  }
+  if (operand.dtype() == DType::kE4M3) return run(std::integral_constant<Output, kE4M3>{});
+  run(std::integral_constant<Output, kE5M2>{});
+}
+
+// Used by all kThreads threads of a block.
+template <Output kOutput>
+class OperandWriter {
+ public:
+  __device__ explicit OperandWriter(const Operand& operand) : operand_(operand) {
+    if constexpr (IsFp8(kOutput)) scale_ = operand.scale->scale;
+  }
+
+  // Takes eight values of a row, and returns their FP8 codes. Outside the matrix they must be zero.
+  __device__ uint2 Put(bool inside, int64_t row, int64_t col, Floats values) {
+    uint2 codes = {};
+    if constexpr (kOutput == Output::kBF16) {
+      if (inside) Store(At<Bf16>(operand_.values, row, col), values);
+      return codes;
+    }
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) {
+      asm("max.NaN.f32 %0, %0, %1;" : "+f"(amax_) : "f"(fabsf(values[i])));
+      values[i] *= scale_;
+      const float magnitude = fabsf(values[i]);
+      saturated_ += magnitude > SaturationThreshold(kFormat);
+      underflowed_ += magnitude > 0 && magnitude <= UnderflowThreshold(kFormat);
+    }
+    if constexpr (IsFp8(kOutput)) {
+      codes = {Encode(values, 0), Encode(values, 4)};
+      if (inside && operand_.values) {
+        *reinterpret_cast<uint2*>(At<uint8_t>(operand_.values, row, col)) = codes;
+      }
+    }
+    return codes;
+  }
+
+  // Adds what the block saw to the scale's record, with one set of atomics for the block. It is a
+  // barrier unless the output is BF16.
+  __device__ void Record() const {
+    if constexpr (kOutput == Output::kBF16) return;
+    __shared__ uint3 warps[kThreads / kWarp];
+    // Magnitudes order as their bits do, with NaN above infinity.
+    uint3 seen = Reduce({__float_as_uint(amax_), saturated_, underflowed_});
+    if (threadIdx.x % kWarp == 0) warps[threadIdx.x / kWarp] = seen;
+    __syncthreads();
+    if (threadIdx.x >= kWarp) return;
+    seen = Reduce(threadIdx.x < kThreads / kWarp ? warps[threadIdx.x] : uint3{});
+    if (threadIdx.x != 0) return;
+
+    Fp8Scale& record = *operand_.scale;
+    atomicMax(reinterpret_cast<unsigned*>(IsFp8(kOutput) ? &record.amax : &record.measured),
+              seen.x);
+    if constexpr (IsFp8(kOutput)) {
+      Add(record.saturated, seen.y);
+      Add(record.underflowed, seen.z);
+      if (blockIdx.x == 0 && blockIdx.y == 0) Add(record.values, operand_.rows() * operand_.cols());
+    }
+  }
+
+ private:
+  static constexpr DType kFormat = kOutput == Output::kE5M2 ? DType::kE5M2 : DType::kE4M3;
+
+  __device__ static uint32_t Encode(const Floats& values, int first) {
+    const auto pair = [&](int i) -> uint32_t {
+      return __nv_cvt_float2_to_fp8x2({values[i], values[i + 1]}, __NV_SATFINITE,
+                                      kOutput == Output::kE5M2 ? __NV_E5M2 : __NV_E4M3);
+    };
+    return pair(first) | pair(first + 2) << 16;
+  }
+  __device__ static uint3 Reduce(uint3 seen) {
+    return {__reduce_max_sync(kAllLanes, seen.x), __reduce_add_sync(kAllLanes, seen.y),
+            __reduce_add_sync(kAllLanes, seen.z)};
+  }
+  __device__ static void Add(uint64_t& counter, uint64_t count) {
+    if (count != 0) atomicAdd(reinterpret_cast<unsigned long long*>(&counter), count);
+  }
+
+  const Operand& operand_;
+  float scale_ = 1;
+  float amax_ = 0;
+  unsigned saturated_ = 0;
+  unsigned underflowed_ = 0;
+};
+
+}  // namespace octet::cuda

@@ -1,0 +1,79 @@
+#include <algorithm>
+
+#include "kernels/cuda/vector.cuh"
+
+// Sums go through partial results in scratch memory, not atomics, so their order is fixed.
+
+namespace octet::cuda {
+namespace {
+
+// A block takes eight columns, one memory sector, and its threads share the rows.
+__global__ void __launch_bounds__(kThreads)
+    ColumnSumKernel(const float* partials, int rows, const GradientSink sink) {
+  __shared__ float warps[kThreads / kWarp][kVector];
+  const int col = blockIdx.x * kVector;
+  Floats sums = {};
+#pragma unroll 4
+  for (int row = threadIdx.x; row < rows; row += kThreads) {
+    const Floats values = Load(partials + row * sink.tensor.cols + col).Unpack();
+#pragma unroll
+    for (int j = 0; j < kVector; ++j) sums[j] += values[j];
+  }
+#pragma unroll
+  for (int j = 0; j < kVector; ++j) {
+    sums[j] = WarpSum(sums[j]);
+    if (threadIdx.x % kWarp == 0) warps[threadIdx.x / kWarp][j] = sums[j];
+  }
+  __syncthreads();
+  if (threadIdx.x >= kVector) return;
+  float* target = sink.tensor.as<float>() + col + threadIdx.x;
+  float sum = sink.accumulate ? *target : 0;
+  for (const auto& warp : warps) sum += warp[threadIdx.x];
+  *target = sum;
+}
+
+template <typename T>
+__global__ void __launch_bounds__(kThreads)
+    PartialSumKernel(const T* values, int64_t count, bool squares, double* partials) {
+  __shared__ double shared[kWarp];
+  const auto term = [squares](float value) { return squares ? value * value : value; };
+  const int64_t whole = count / kVector * kVector;
+  double sum = 0;
+#pragma unroll 4
+  for (int64_t i = ThreadInGrid() * kVector; i < whole; i += gridDim.x * kThreads * kVector) {
+    const Floats vector = Load(values + i).Unpack();
+    float run = 0;
+#pragma unroll
+    for (int j = 0; j < kVector; ++j) run += term(vector[j]);
+    sum += run;
+  }
+  if (whole + ThreadInGrid() < count) sum += term(values[whole + ThreadInGrid()]);
+  sum = BlockSum(sum, shared);
+  if (threadIdx.x == 0) partials[blockIdx.x] = sum;
+}
+
+__global__ void __launch_bounds__(kMostPartials)
+    TotalKernel(const double* partials, int count, double* total) {
+  __shared__ double shared[kWarp];
+  const double sum = BlockSum(threadIdx.x < count ? partials[threadIdx.x] : 0.0, shared);
+  if (threadIdx.x == 0) *total += sum;
+}
+
+}  // namespace
+
+void StorePartialSums(const Launch& launch, int rows, const GradientSink& sink) {
+  ColumnSumKernel<<<sink.tensor.cols / kVector, kThreads, 0, launch.stream>>>(
+      static_cast<const float*>(launch.scratch), rows, sink);
+}
+
+void AddSum(const Launch& launch, const Tensor& tensor, Summand summand, double* total) {
+  auto* partials = static_cast<double*>(launch.scratch);
+  const int blocks = std::min<int64_t>(kMostPartials, BlocksFor(DivideUp(tensor.size(), kVector)));
+  WithType(tensor, [&]<typename T>(T) {
+    PartialSumKernel<<<blocks, kThreads, 0, launch.stream>>>(
+        tensor.as<const T>(), tensor.size(), summand == Summand::kSquares, partials);
+  });
+  TotalKernel<<<1, kMostPartials, 0, launch.stream>>>(partials, blocks, total);
+}
+
+}  // namespace octet::cuda

@@ -1,0 +1,114 @@
+#include <algorithm>
+
+#include "kernels/cuda/operand_writer.cuh"
+
+namespace octet::cuda {
+namespace {
+
+// A warp takes a row and reads it twice, the second time from cache, so any width needs few
+// registers and no barrier.
+template <Output kOutput>
+__global__ void __launch_bounds__(kThreads)
+    ForwardKernel(const __grid_constant__ RmsNormArgs args) {
+  const int64_t row = ThreadInGrid() / kWarp;
+  const int cols = row < args.x.rows ? args.x.cols : 0;
+  const int first = threadIdx.x % kWarp * kVector;
+  const Bf16* x = At<Bf16>(args.x, row, 0);
+  OperandWriter<kOutput> writer(args.out);
+
+  constexpr int kInFlight = 4;
+  constexpr int kStride = kWarp * kVector;
+  float squares = 0;
+  for (int col = first; col < cols; col += kInFlight * kStride) {
+    Packed<Bf16> in[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      in[i] = LoadIf(col + i * kStride < cols, x + col + i * kStride);
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const Floats values = in[i].Unpack();
+#pragma unroll
+      for (int j = 0; j < kVector; ++j) squares += values[j] * values[j];
+    }
+  }
+  const float inverse = rsqrtf(WarpSum(squares) / args.x.cols + args.epsilon);
+  if (first == 0 && cols != 0) args.inverse_rms.as<float>()[row] = inverse;
+
+#pragma unroll 2
+  for (int col = first; col < cols; col += kStride) {
+    Floats values = Load(x + col).Unpack();
+    const Floats weight = Load(args.weight.as<float>() + col).Unpack();
+#pragma unroll
+    for (int j = 0; j < kVector; ++j) values[j] = values[j] * inverse * weight[j];
+    writer.Put(true, row, col, values);
+  }
+  writer.Record();
+}
+
+constexpr int kRowsAtOnce = 2;
+
+// A block is as wide as a row and walks down the matrix, so each thread keeps the weight gradient
+// of its own columns in registers and every value is read once.
+__global__ void __launch_bounds__(1024)
+    BackwardKernel(const __grid_constant__ RmsNormBackwardArgs args, float* partials) {
+  // Two sets take turns, which leaves one barrier for each sum.
+  __shared__ float shared[2][kWarp];
+  const int col = threadIdx.x * kVector;
+  const bool live = col < args.x.cols;
+  const Floats weight = LoadIf(live, args.weight.as<float>() + col).Unpack();
+  Floats d_weight = {};
+
+  for (int first = blockIdx.x * kRowsAtOnce; first < args.x.rows;
+       first += gridDim.x * kRowsAtOnce) {
+    Packed<Bf16> xs[kRowsAtOnce], d_outs[kRowsAtOnce], d_xs[kRowsAtOnce];
+    float inverses[kRowsAtOnce];
+#pragma unroll
+    for (int i = 0; i < kRowsAtOnce; ++i) {
+      const bool inside = live && first + i < args.x.rows;
+      xs[i] = LoadIf(inside, At<Bf16>(args.x, first + i, col));
+      d_outs[i] = LoadIf(inside, At<Bf16>(args.d_out, first + i, col));
+      d_xs[i] = LoadIf(inside && args.d_x.accumulate, At<Bf16>(args.d_x.tensor, first + i, col));
+      inverses[i] = inside ? args.inverse_rms.as<float>()[first + i] : 0;
+    }
+#pragma unroll
+    for (int i = 0; i < kRowsAtOnce; ++i) {
+      const Floats x = xs[i].Unpack();
+      const Floats d_out = d_outs[i].Unpack();
+      const float inverse = inverses[i];
+      float dot = 0;
+#pragma unroll
+      for (int j = 0; j < kVector; ++j) {
+        dot += d_out[j] * x[j] * weight[j];
+        d_weight[j] += d_out[j] * x[j] * inverse;
+      }
+      const float along_x = BlockSum(dot, shared[i % 2]) * inverse * inverse / args.x.cols;
+      Floats d_x = d_xs[i].Unpack();
+#pragma unroll
+      for (int j = 0; j < kVector; ++j) d_x[j] += inverse * (d_out[j] * weight[j] - x[j] * along_x);
+      if (live && first + i < args.x.rows) Store(At<Bf16>(args.d_x.tensor, first + i, col), d_x);
+    }
+  }
+  if (live) Store(partials + blockIdx.x * args.x.cols + col, d_weight);
+}
+
+}  // namespace
+
+void RmsNorm(const Launch& launch, const RmsNormArgs& args) {
+  ForEachLaunch(launch, args.out, [&](auto output) {
+    ForwardKernel<decltype(output)::value>
+        <<<BlocksFor(args.x.rows * kWarp), kThreads, 0, launch.stream>>>(args);
+  });
+  // A block holds too few rows to transpose them, and this reads one byte a value, mostly from L2.
+  if (args.out.transposed) TransposeFp8(launch, args.out.values, args.out.transposed);
+}
+
+void RmsNormBackward(const Launch& launch, const RmsNormBackwardArgs& args) {
+  const int threads = RoundUp(args.x.cols / kVector, kWarp);
+  const int blocks = std::min<int64_t>({launch.multiprocessors * (1024 / threads), kMostPartials,
+                                        DivideUp(args.x.rows, kRowsAtOnce)});
+  BackwardKernel<<<blocks, threads, 0, launch.stream>>>(args, static_cast<float*>(launch.scratch));
+  StorePartialSums(launch, blocks, args.d_weight);
+}
+
+}  // namespace octet::cuda

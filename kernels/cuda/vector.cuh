@@ -1,0 +1,129 @@
+#pragma once
+
+#include <cuda_bf16.h>
+
+#include <cstdint>
+
+#include "kernels/cuda/kernels.h"
+
+// Threads move eight values at a time, which is one 16-byte access in BF16.
+
+namespace octet::cuda {
+
+using Bf16 = __nv_bfloat16;
+
+inline constexpr int kVector = 8;
+inline constexpr int kWarp = 32;
+inline constexpr unsigned kAllLanes = 0xffffffffU;
+inline constexpr int kThreads = 256;
+
+struct Floats {
+  float values[kVector];
+
+  __device__ float& operator[](int i) { return values[i]; }
+  __device__ float operator[](int i) const { return values[i]; }
+};
+
+// Eight values as loaded. Kernels issue all their loads before they unpack the first.
+template <typename T>
+struct Packed;
+
+template <>
+struct alignas(16) Packed<float> {
+  Floats floats;
+
+  __device__ static Packed From(const Floats& values) { return {values}; }
+  __device__ Floats Unpack() const { return floats; }
+};
+
+template <>
+struct alignas(16) Packed<Bf16> {
+  uint32_t pairs[kVector / 2];
+
+  __device__ static Packed From(const Floats& values) {
+    Packed packed;
+#pragma unroll
+    for (int i = 0; i < kVector / 2; ++i) {
+      const __nv_bfloat162 pair = __floats2bfloat162_rn(values[2 * i], values[2 * i + 1]);
+      memcpy(&packed.pairs[i], &pair, sizeof(pair));
+    }
+    return packed;
+  }
+  __device__ Floats Unpack() const {
+    Floats values;
+#pragma unroll
+    for (int i = 0; i < kVector / 2; ++i) {
+      values[2 * i] = __uint_as_float(pairs[i] << 16);
+      values[2 * i + 1] = __uint_as_float(pairs[i] & 0xffff0000U);
+    }
+    return values;
+  }
+};
+
+template <typename T>
+__device__ Packed<T> Load(const T* address) {
+  Packed<T> packed;
+#pragma unroll
+  for (int i = 0; i < sizeof(packed) / sizeof(uint4); ++i) {
+    reinterpret_cast<uint4*>(&packed)[i] = reinterpret_cast<const uint4*>(address)[i];
+  }
+  return packed;
+}
+
+template <typename T>
+__device__ Packed<T> LoadIf(bool present, const T* address) {
+  return present ? Load(address) : Packed<T>{};
+}
+
+template <typename T>
+__device__ void Store(T* address, const Packed<T>& packed) {
+#pragma unroll
+  for (int i = 0; i < sizeof(packed) / sizeof(uint4); ++i) {
+    reinterpret_cast<uint4*>(address)[i] = reinterpret_cast<const uint4*>(&packed)[i];
+  }
+}
+
+template <typename T>
+__device__ void Store(T* address, const Floats& values) {
+  Store(address, Packed<T>::From(values));
+}
+
+template <typename T>
+__device__ T* At(const Tensor& tensor, int64_t row, int64_t col) {
+  return tensor.as<T>() + row * tensor.cols + col;
+}
+
+template <typename T>
+__device__ T WarpSum(T value) {
+#pragma unroll
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    value += __shfl_xor_sync(kAllLanes, value, distance);
+  }
+  return value;
+}
+
+// Every thread gets the sum. `shared` has a slot for each warp, and is free after the next barrier.
+template <typename T>
+__device__ T BlockSum(T value, T* shared) {
+  const int lane = threadIdx.x % kWarp;
+  value = WarpSum(value);
+  if (lane == 0) shared[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  return WarpSum(lane < blockDim.x / kWarp ? shared[lane] : T{0});
+}
+
+__device__ inline int64_t ThreadInGrid() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
+
+inline unsigned BlocksFor(int64_t threads) { return DivideUp(threads, kThreads); }
+
+// Calls visit(T{}) with the C++ type of an FP32 or BF16 tensor.
+template <typename Visit>
+void WithType(const Tensor& tensor, Visit visit) {
+  if (tensor.dtype == DType::kF32) {
+    visit(float{});
+  } else {
+    visit(Bf16{});
+  }
+}
+
+}  // namespace octet::cuda

@@ -1,0 +1,39 @@
+#include "kernels/linear.h"
+
+namespace octet {
+namespace {
+
+Factor OverColumns(const Operand& operand) { return {operand.values, false, operand.scale}; }
+
+Factor OverRows(const Operand& operand) {
+  if (IsFp8(operand.dtype())) return {operand.transposed, false, operand.scale};
+  return {operand.values, true};
+}
+
+}  // namespace
+
+Operand ToOperand(Backend& backend, const Tensor& source, const Operand& storage) {
+  if (!storage) return {source};
+  backend.Cast(source, storage);
+  return storage;
+}
+
+void Linear(Backend& backend, const Operand& x, const Operand& weight, const Tensor& out,
+            const Tensor& addend) {
+  backend.Product({OverColumns(x), OverColumns(weight), addend, out, /*fast_accumulation=*/true});
+}
+
+void LinearInputGradient(Backend& backend, const Operand& d_out, const Operand& weight,
+                         const Tensor& d_x) {
+  backend.Product({.left = OverColumns(d_out), .right = OverRows(weight), .out = d_x});
+}
+
+void LinearWeightGradient(Backend& backend, const Operand& d_out, const Operand& x,
+                          const GradientSink& d_weight) {
+  backend.Product({.left = OverRows(d_out),
+                   .right = OverRows(x),
+                   .addend = d_weight.accumulate ? d_weight.tensor : Tensor{},
+                   .out = d_weight.tensor});
+}
+
+}  // namespace octet

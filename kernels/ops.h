@@ -1,0 +1,142 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/adamw.h"
+#include "kernels/operand.h"
+#include "kernels/tensor.h"
+
+// The arguments of the ops. Activations and their gradients are BF16, or FP32 on the CPU. Norm
+// weights, biases, their gradients and all statistics are FP32. Indices are int32.
+
+namespace octet {
+
+// Adds each row of `gradient` to the row of `table` that its token names.
+struct EmbeddingBackwardArgs {
+  Tensor gradient;
+  Tensor tokens;
+  // Row numbers grouped by token, and where each group starts, with the end of the last. One
+  // writer for each token keeps the sum in FP32 and in a fixed order.
+  Tensor grouped_rows;
+  Tensor group_starts;
+  Tensor table;
+};
+
+struct RmsNormArgs {
+  Tensor x;
+  Tensor weight;
+  float epsilon = 0;
+  Tensor inverse_rms;  // written: one for each row
+  Operand out;         // `values` must be present
+};
+
+struct RmsNormBackwardArgs {
+  Tensor d_out;
+  Tensor x;
+  Tensor weight;
+  Tensor inverse_rms;
+  GradientSink d_x;  // may be `d_out` itself
+  GradientSink d_weight;
+};
+
+// One side of a product, as a matrix whose columns are summed over, or else its transpose.
+struct Factor {
+  Tensor matrix;
+  bool transposed = false;  // never for FP8
+  const Fp8Scale* scale = nullptr;
+
+  int64_t depth() const { return transposed ? matrix.rows : matrix.cols; }
+};
+
+// out[i, j] = addend[i, j] + sum over k of left[i, k] * right[j, k]
+struct ProductArgs {
+  Factor left;
+  Factor right;
+  Tensor addend;  // may be absent, or `out` itself
+  Tensor out;
+  // Lets an FP8 product keep its partial sums in the tensor cores' reduced precision.
+  bool fast_accumulation = false;
+};
+
+// A row of `qkv` holds the query heads, then the key heads, then the value heads.
+struct AttentionShape {
+  int heads = 0;
+  int kv_heads = 0;
+  int head_dim = 0;
+  // How many tokens a token attends to, itself included. 0: all before it.
+  int window = 0;
+
+  constexpr int64_t query_width() const { return int64_t{heads} * head_dim; }
+  constexpr int64_t kv_width() const { return int64_t{kv_heads} * head_dim; }
+  constexpr int64_t qkv_width() const { return query_width() + 2 * kv_width(); }
+};
+
+// Samples packed end to end. Rows from `tokens` on are padding.
+struct Packing {
+  int64_t tokens = 0;
+  int samples = 0;
+  Tensor starts;     // samples + 1
+  Tensor positions;  // of each row in its sample
+};
+
+struct Rotation {
+  AttentionShape shape;
+  Packing packing;
+  // A row for each position: head_dim / 2 cosines, then as many sines.
+  Tensor table;
+};
+
+struct QkvGradient {
+  Tensor query;
+  Tensor key;
+  Tensor value;
+};
+
+// Adds the bias and rotates queries and keys, in place.
+struct RopeArgs {
+  Rotation rotation;
+  Tensor bias;  // may be absent
+  Tensor qkv;
+};
+
+// Rotates the gradients back and joins them. Padding rows become zero whatever they held.
+struct RopeBackwardArgs {
+  Rotation rotation;
+  QkvGradient d_rotated;
+  Operand d_qkv;
+  GradientSink d_bias;  // may be absent
+};
+
+// Causal attention inside each sample. Forward writes zeros to the padding rows of `out`.
+struct AttentionArgs {
+  AttentionShape shape;
+  Packing packing;
+  Tensor qkv;
+  Tensor out;
+  Tensor log_sum_exp;  // rows x heads
+};
+
+// A row of `gate_up` holds the gates, then the values that they multiply.
+struct SwiGluBackwardArgs {
+  Tensor d_out;
+  Tensor gate_up;
+  Operand d_gate_up;
+  // FP8 only, and may be absent: the forward result again, at the scale that it had. Writing it
+  // here moves no more bytes than writing it in forward, and spares keeping it.
+  Operand out;
+};
+
+struct CrossEntropyArgs {
+  // Columns from `vocab_size` on are padding.
+  Tensor logits;
+  int64_t vocab_size = 0;
+  // A negative label gives its row no loss and no gradient.
+  Tensor labels;
+  Tensor losses;
+  // Replaces the logits with the gradient of the summed losses.
+  bool write_gradient = false;
+};
+
+enum class Summand : uint8_t { kValues, kSquares };
+
+}  // namespace octet

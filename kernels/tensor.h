@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/dtype.h"
+
+// Marks what both back ends compile, so that they agree by construction.
+#ifdef __CUDACC__
+#define OCTET_ANY_DEVICE __host__ __device__ inline
+#else
+#define OCTET_ANY_DEVICE inline
+#endif
+
+namespace octet {
+
+constexpr int64_t DivideUp(int64_t value, int64_t by) { return (value + by - 1) / by; }
+constexpr int64_t RoundUp(int64_t value, int64_t to) { return DivideUp(value, to) * to; }
+
+// A view of a dense row-major matrix in a back end's memory. A default one is absent.
+struct Tensor {
+  void* data = nullptr;
+  DType dtype = DType::kF32;
+  int64_t rows = 0;
+  int64_t cols = 0;
+
+  constexpr explicit operator bool() const { return data != nullptr; }
+  constexpr int64_t size() const { return rows * cols; }
+  constexpr int64_t bytes() const { return size() * SizeOf(dtype); }
+
+  template <typename T>
+  constexpr T* as() const {
+    return static_cast<T*>(data);
+  }
+
+  // The same memory under another shape, which must not be larger.
+  Tensor Shaped(int64_t new_rows, int64_t new_cols) const {
+    return {data, dtype, new_rows, new_cols};
+  }
+  Tensor FirstRows(int64_t count) const { return Shaped(count, cols); }
+  Tensor Rows(int64_t begin, int64_t count) const {
+    return Values(begin * cols, count * cols).Shaped(count, cols);
+  }
+  // A run of values as one row.
+  Tensor Values(int64_t begin, int64_t count) const {
+    return {as<char>() + begin * SizeOf(dtype), dtype, 1, count};
+  }
+};
+
+// Where a gradient goes: it replaces the tensor's content, or adds to it.
+struct GradientSink {
+  Tensor tensor;
+  bool accumulate = false;
+};
+
+}  // namespace octet
