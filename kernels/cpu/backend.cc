@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <cstdlib>
 #include <cstring>
 #include <fstream>
 #include <string>
@@ -104,6 +105,16 @@ std::unique_ptr<Backend> MakeCpuBackend(int threads) {
   omp_set_num_threads(threads);
   openblas_set_num_threads(threads);
   return std::make_unique<CpuBackend>();
+}
+
+const char* BetterOpenBlasKernels() {
+#ifdef __x86_64__
+  if (std::getenv("OPENBLAS_CORETYPE") == nullptr && __builtin_cpu_supports("avx2") &&
+      std::strcmp(openblas_get_corename(), "Prescott") == 0) {
+    return "Haswell";
+  }
+#endif
+  return nullptr;
 }
 
 }  // namespace octet

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+
+#include "worker/model/precision.h"
+
+namespace octet {
+
+// The choices that decide a rank's memory and speed.
+struct Layout {
+  Precision precision;
+  // A micro-batch's capacity.
+  int64_t tokens = 0;
+  int samples = 0;
+  int longest_sample = 0;
+  // How many layers keep only their input for backward.
+  int recomputed_layers = 0;
+  // How many layers keep their FP8 weights in both layouts.
+  int transposed_layers = 0;
+};
+
+}  // namespace octet

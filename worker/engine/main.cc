@@ -1,0 +1,78 @@
+// octet-rank: the engine. A worker starts it; proto/octet/v1/rank.proto has their protocol.
+
+#include <google/protobuf/io/zero_copy_stream_impl.h>
+#include <google/protobuf/util/delimited_message_util.h>
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+
+#include "common/version.h"
+#include "kernels/cpu/backend.h"
+#include "kernels/cuda_plugin.h"
+#include "worker/engine/job.h"
+
+namespace octet {
+namespace {
+
+constexpr int kWorkerSocket = 3;
+
+int Probe() {
+  const GpuStack stack = ProbeGpus();
+  v1::Probe probe;
+  for (const GpuStack::Gpu& found : stack.gpus) {
+    v1::Gpu& gpu = *probe.add_gpus();
+    gpu.set_ordinal(found.ordinal);
+    gpu.set_name(found.name);
+    gpu.set_memory_bytes(found.memory_bytes);
+    gpu.set_compute_capability(found.compute_capability);
+  }
+  for (const GpuStack::Component& found : stack.components) {
+    v1::Component& component = *probe.add_components();
+    component.set_name(found.name);
+    component.set_version(found.version);
+    component.set_path(found.path);
+    component.set_problem(found.problem);
+    component.set_advice(found.advice);
+  }
+  return probe.SerializeToFileDescriptor(STDOUT_FILENO) ? 0 : 1;
+}
+
+void Emit(const v1::RankEvent& event) {
+  // A rank without its worker must not go on writing to the job's folder.
+  if (!google::protobuf::util::SerializeDelimitedToFileDescriptor(event, kWorkerSocket)) _exit(1);
+}
+
+int Serve() {
+  google::protobuf::io::FileInputStream socket(kWorkerSocket);
+  v1::RankStart start;
+  if (!google::protobuf::util::ParseDelimitedFromZeroCopyStream(&start, &socket, nullptr)) {
+    std::fputs("octet-rank is started by octet-worker. To train, use: octet run JOB\n", stderr);
+    return 2;
+  }
+  spdlog::set_default_logger(spdlog::stderr_logger_mt("rank"));
+  spdlog::set_pattern("%v");
+  v1::RankEvent event;
+  *event.mutable_result() = RunJob(start, Emit);
+  Emit(event);
+  return event.result().has_failure() ? 1 : 0;
+}
+
+}  // namespace
+}  // namespace octet
+
+int main(int argc, char** argv) {
+  const std::string_view flag = argc > 1 ? argv[1] : "";
+  if (flag == "--probe") return octet::Probe();
+  if (flag == "--version") return std::printf("octet-rank %s\n", octet::Version()) < 0;
+
+  // OpenBLAS reads its setting as it loads, so a better one takes a new start.
+  if (const char* kernels = octet::BetterOpenBlasKernels()) {
+    setenv("OPENBLAS_CORETYPE", kernels, 1);
+    execv("/proc/self/exe", argv);
+  }
+  return octet::Serve();
+}

@@ -1,0 +1,82 @@
+#include "worker/engine/precision_choices.h"
+
+#include <array>
+
+#include "absl/strings/str_format.h"
+
+namespace octet {
+namespace {
+
+absl::Status CheckSize(const char* name, int64_t size, int64_t multiple, int64_t most,
+                       const char* needer, const char* advice) {
+  if (size % multiple == 0 && (most == 0 || size <= most)) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrFormat("the model's config.json has %s %d, and %s needs a multiple of %d%s; %s", name,
+                      size, needer, multiple, most == 0 ? "" : absl::StrFormat(" up to %d", most),
+                      advice));
+}
+
+absl::Status CheckGpu(const ModelConfig& config, const DeviceInfo& device) {
+  if (!device.is_gpu()) return absl::OkStatus();
+  const auto check = [](const char* name, int64_t size, int64_t multiple, int64_t most) {
+    return CheckSize(name, size, multiple, most, "a GPU", "change it, or set resources.device: cpu");
+  };
+  OCTET_RETURN_IF_ERROR(check("hidden_size", config.hidden_size, 8, 8192));
+  OCTET_RETURN_IF_ERROR(check("intermediate_size", config.intermediate_size, 8, 0));
+  return check("head_dim", config.head_dim, 16, 128);
+}
+
+absl::Status CheckFp8(const ModelConfig& config, const DeviceInfo& device) {
+  if (!device.has_fp8()) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "precision.compute is fp8, but the %s (compute capability %.1f) has no FP8, which needs "
+        "8.9; use bf16 or auto",
+        device.name, device.compute_capability / 10.0));
+  }
+  if (!device.is_gpu()) return absl::OkStatus();
+  constexpr const char* kAdvice = "set precision.compute to bf16 or auto";
+  OCTET_RETURN_IF_ERROR(CheckSize("hidden_size", config.hidden_size, 16, 0, "FP8", kAdvice));
+  return CheckSize("intermediate_size", config.intermediate_size, 16, 0, "FP8", kAdvice);
+}
+
+DType Format(const std::string& setting, DType automatic) {
+  if (setting == "auto") return automatic;
+  return setting == "fp32" ? DType::kF32 : DType::kBF16;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Precision>> PrecisionChoices(const v1::PrecisionSpec& spec,
+                                                        const ModelConfig& config,
+                                                        const DeviceInfo& device) {
+  OCTET_RETURN_IF_ERROR(CheckGpu(config, device));
+  const absl::Status fp8 = CheckFp8(config, device);
+  if (spec.compute() == "fp8" && !fp8.ok()) return fp8;
+
+  const Fp8Recipe recipe = {spec.fp8().format() == "e4m3" ? DType::kE4M3 : DType::kE5M2,
+                            spec.fp8().scaling() != "current", spec.fp8().amax_history(),
+                            spec.fp8().margin()};
+  const bool automatic = spec.compute() == "auto";
+  const bool narrow_storage =
+      spec.weights() == "bf16" || spec.gradients() == "bf16" || spec.moments() == "bf16";
+  if (spec.compute() == "fp32" || (automatic && !device.is_gpu() && !narrow_storage)) {
+    return std::vector<Precision>{{.recipe = recipe}};
+  }
+
+  std::vector<bool> fp8_choices = {spec.compute() == "fp8"};
+  if (automatic && device.is_gpu() && fp8.ok()) fp8_choices.push_back(true);
+  // Weights, gradients and moments. Gradients narrow last, as they are not rounded stochastically.
+  using enum DType;
+  constexpr std::array<std::array<DType, 3>, 4> kStorage = {
+      {{kF32, kF32, kF32}, {kF32, kF32, kBF16}, {kBF16, kF32, kBF16}, {kBF16, kBF16, kBF16}}};
+  std::vector<Precision> choices;
+  for (const auto& [weights, gradients, moments] : kStorage) {
+    for (const bool use_fp8 : fp8_choices) {
+      choices.push_back({kBF16, use_fp8, recipe, Format(spec.weights(), weights),
+                         Format(spec.gradients(), gradients), Format(spec.moments(), moments)});
+    }
+  }
+  return choices;
+}
+
+}  // namespace octet

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <vector>
+
+#include "common/status.h"
+#include "kernels/backend.h"
+#include "octet/v1/job_spec.pb.h"
+#include "worker/model/config.h"
+#include "worker/model/precision.h"
+
+namespace octet {
+
+// The precisions that the spec allows and that can run this model on this device, widest first.
+// If there are none, the error names the setting or the size at fault.
+absl::StatusOr<std::vector<Precision>> PrecisionChoices(const v1::PrecisionSpec& spec,
+                                                        const ModelConfig& config,
+                                                        const DeviceInfo& device);
+
+}  // namespace octet

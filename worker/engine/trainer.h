@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+
+#include "octet/v1/report.pb.h"
+#include "worker/data/step_plan.h"
+#include "worker/engine/engine.h"
+#include "worker/engine/inputs.h"
+#include "worker/optimizer/schedule.h"
+
+namespace octet {
+
+// A job's steps on one device, in the terms of its spec.
+class Trainer {
+ public:
+  // Plans the memory, allocates it and puts the first weights there. Both arguments outlive it.
+  static absl::StatusOr<std::unique_ptr<Trainer>> Create(const Inputs& inputs, Backend& backend,
+                                                         const ProgressFn& progress);
+
+  const v1::TrainingPlan& plan() const { return plan_; }
+  Engine& engine() { return *engine_; }
+
+  absl::StatusOr<v1::StepReport> Step(int64_t step);
+  bool EvaluatesAfter(int64_t step) const;
+  absl::StatusOr<double> Evaluate();
+  // Writes the model and its tokenizer into an empty folder.
+  absl::Status Export(const std::filesystem::path& folder, const ProgressFn& progress);
+
+ private:
+  Trainer(const Inputs& inputs, Backend& backend);
+
+  const Inputs& inputs_;
+  Backend& backend_;
+  StepPlan steps_;
+  Schedule schedule_;
+  std::vector<int64_t> eval_samples_;
+  v1::TrainingPlan plan_;
+  std::unique_ptr<Engine> engine_;
+};
+
+}  // namespace octet

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "worker/model/activation_store.h"
+#include "worker/model/head.h"
+
+namespace octet {
+
+AttentionShape AttentionShapeOf(const ModelConfig& config);
+
+// A decoder-only transformer, forward and backward. Losses and gradients are sums over the
+// targets, not means, so the size of the gradients that FP8 casts does not depend on the batch.
+class Decoder {
+ public:
+  Decoder(Backend& backend, Arena& arena, const ModelConfig& config, const ParameterTable& table,
+          WeightSource& weights, ActivationStore& store, DType dtype, const OpLimits& limits);
+
+  // Once, before the first pass.
+  void Start();
+
+  // Both add the micro-batch's losses to `loss_sum`, which is on the device.
+  void Evaluate(const MicroBatch& batch, double* loss_sum);
+  void Train(const MicroBatch& batch, double* loss_sum);
+
+ private:
+  // Returns the last layer's output.
+  Tensor Forward(const MicroBatch& batch);
+  // All of a layer but its last product, which backward does not need.
+  void ComputeActivations(int layer, const Packing& packing, const LayerActivations& saved);
+  void LayerBackward(int layer, const Packing& packing, const Tensor& d_residual);
+
+  void Norm(ParameterId id, const Tensor& x, const Tensor& inverse_rms, const Operand& out);
+  void NormBackward(ParameterId id, const Tensor& x, const Tensor& inverse_rms, const Tensor& d_out,
+                    const Tensor& d_residual);
+  void Project(ParameterId id, const Operand& x, const Tensor& out, const Tensor& residual = {});
+  void InputGradient(ParameterId id, const Operand& d_out, const Tensor& d_x);
+  void WeightGradient(ParameterId id, const Operand& d_out, const Operand& x);
+
+  Backend& backend_;
+  const ModelConfig& config_;
+  const ParameterTable& table_;
+  WeightSource& weights_;
+  ActivationStore& store_;
+  AttentionShape shape_;
+  Tensor rope_table_;
+  Tensor d_residual_;
+  Head head_;
+};
+
+}  // namespace octet

@@ -1,0 +1,64 @@
+#include "worker/model/fp8_scales.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace octet {
+
+Fp8Scales::Fp8Scales(Backend& backend, Arena& arena, int count, DType format,
+                     const Fp8Recipe& recipe)
+    : backend_(backend),
+      recipe_(recipe),
+      target_(std::ldexp(LargestFp8(format), -recipe.margin)),
+      device_(arena.TakeArray<Fp8Scale>(count)),
+      host_(count),
+      history_(count) {}
+
+float Fp8Scales::LargestOfHistory(int index) const {
+  const std::vector<float>& history = history_[index];
+  return history.empty() ? 0 : *std::max_element(history.begin(), history.end());
+}
+
+Operand Fp8Scales::Bind(int index, Operand operand) const {
+  if (!operand || !IsFp8(operand.dtype())) return operand;
+  operand.scale = device_ + index;
+  operand.fit_to = IsMeasured(index) ? target_ : 0;
+  return operand;
+}
+
+absl::StatusOr<Fp8Health> Fp8Scales::Advance() {
+  OCTET_RETURN_IF_ERROR(backend_.Download(device_, host_.size() * sizeof(Fp8Scale), host_.data()));
+  Fp8Health health{.smallest_scale = std::numeric_limits<double>::infinity()};
+  Fp8Scale total;
+  for (int index = 0; index < std::ssize(host_); ++index) {
+    Fp8Scale& seen = host_[index];
+    // A measured scale changes with each micro-batch; this is the smallest that it was.
+    if (IsMeasured(index)) seen.Fit(seen.amax, target_);
+    health.smallest_scale = std::min<double>(health.smallest_scale, seen.scale);
+    total.values += seen.values;
+    total.saturated += seen.saturated;
+    total.underflowed += seen.underflowed;
+
+    std::vector<float>& history = history_[index];
+    if (std::isfinite(seen.amax)) {
+      history.push_back(seen.amax);
+    } else {
+      health.finite = false;
+    }
+    if (std::ssize(history) > recipe_.amax_history) history.erase(history.begin());
+    if (recipe_.delayed) seen.Fit(LargestOfHistory(index), target_);
+    seen = {seen.inverse, seen.scale};
+  }
+  Restore();
+  const double values = std::max<double>(total.values, 1);
+  health.saturation_ratio = total.saturated / values;
+  health.underflow_ratio = total.underflowed / values;
+  return health;
+}
+
+void Fp8Scales::Restore() {
+  backend_.Upload(host_.data(), host_.size() * sizeof(Fp8Scale), device_);
+}
+
+}  // namespace octet

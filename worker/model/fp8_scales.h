@@ -1,0 +1,48 @@
+#pragma once
+
+#include <vector>
+
+#include "common/status.h"
+#include "kernels/arena.h"
+#include "kernels/backend.h"
+#include "worker/model/precision.h"
+
+namespace octet {
+
+// What a role's casts saw during a step.
+struct Fp8Health {
+  bool finite = true;
+  double smallest_scale = 0;
+  double saturation_ratio = 0;
+  double underflow_ratio = 0;
+};
+
+// The scales of one role's tensors: weights, activations or gradients. A delayed scale fits the
+// largest magnitude of the last steps. Until a tensor has shown one, it is measured as it is cast.
+class Fp8Scales {
+ public:
+  Fp8Scales(Backend& backend, Arena& arena, int count, DType format, const Fp8Recipe& recipe);
+
+  // `operand` with the scale of tensor `index`. One that is not FP8 comes back as it is.
+  Operand Bind(int index, Operand operand) const;
+
+  // Ends a step: waits for its casts, and sets the scales of the next.
+  absl::StatusOr<Fp8Health> Advance();
+  // Puts back the state that the last Advance left, or the first state.
+  void Restore();
+
+ private:
+  float LargestOfHistory(int index) const;
+  bool IsMeasured(int index) const { return !recipe_.delayed || LargestOfHistory(index) == 0; }
+
+  Backend& backend_;
+  Fp8Recipe recipe_;
+  // What the largest magnitude is mapped to.
+  float target_;
+  Fp8Scale* device_;
+  std::vector<Fp8Scale> host_;
+  // For each tensor, the amax of its last steps, oldest first.
+  std::vector<std::vector<float>> history_;
+};
+
+}  // namespace octet

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "kernels/dtype.h"
+
+namespace octet {
+
+struct Fp8Recipe {
+  // Weights and activations are always E4M3.
+  DType gradient_format = DType::kE5M2;
+  bool delayed = true;
+  int amax_history = 16;
+  int margin = 0;
+};
+
+// A job's number formats, with nothing left to `auto`. The storage formats apply to matrices: norm
+// weights and biases are few, and stay FP32.
+struct Precision {
+  DType activations = DType::kF32;
+  // Whether the layers' products run in FP8. The head's never do.
+  bool fp8 = false;
+  Fp8Recipe recipe;
+  DType weights = DType::kF32;
+  DType gradients = DType::kF32;
+  DType moments = DType::kF32;
+};
+
+}  // namespace octet

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <vector>
+
+#include "kernels/arena.h"
+#include "kernels/backend.h"
+
+namespace octet {
+
+struct AdamWSettings {
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double weight_decay = 0;
+  // 0: no clipping.
+  double max_grad_norm = 0;
+  // Keys the stochastic rounding.
+  uint64_t seed = 0;
+};
+
+// AdamW with clipping, as PyTorch's.
+class AdamW {
+ public:
+  struct Target {
+    Tensor weight;
+    Tensor gradient;
+    // Norm weights and biases do not decay, and have FP32 moments.
+    bool is_vector = false;
+  };
+
+  AdamW(Backend& backend, Arena& arena, const std::vector<Target>& targets, DType moments,
+        const AdamWSettings& settings);
+
+  // Once, before the first update.
+  void Start();
+  // `total` is on the device.
+  void AddSquaredGradientNorm(double* total);
+  // The gradient is the stored one times `scale`, and then has the norm `norm`.
+  void Update(double learning_rate, double scale, double norm);
+
+ private:
+  struct Entry {
+    Target target;
+    Tensor first_moment;
+    Tensor second_moment;
+  };
+
+  Backend& backend_;
+  AdamWSettings settings_;
+  std::vector<Entry> entries_;
+  int64_t updates_ = 0;
+};
+
+}  // namespace octet
