@@ -9,7 +9,7 @@
 namespace octet {
 
 // Passes every call on to another back end and, between Begin and End, times the ops.
-class Profiler final : public Backend {
+class Profiler : public Backend {
  public:
   explicit Profiler(Backend& inner) : inner_(inner) {}
 

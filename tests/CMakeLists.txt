@@ -19,6 +19,6 @@ target_compile_definitions(octet_test_cluster PRIVATE OCTET_FAKE_RANK="$<TARGET_
 target_compile_options(octet_test_cluster PRIVATE -O0)
 add_dependencies(octet_test_cluster fake_rank octet-server octet-worker)
 
-foreach(folder common kernels server client worker e2e)
+foreach(folder common gpu kernels server client worker e2e)
   add_subdirectory(${folder})
 endforeach()

@@ -40,7 +40,7 @@ class OperandWriter {
   // Takes eight values of a row, and returns their FP8 codes. Outside the matrix they must be zero.
   __device__ uint2 Put(bool inside, int64_t row, int64_t col, Floats values) {
     uint2 codes = {};
-    if constexpr (kOutput == Output::kBF16) {
+    if (kOutput == Output::kBF16) {
       if (inside) Store(At<Bf16>(operand_.values, row, col), values);
       return codes;
     }
@@ -64,7 +64,7 @@ class OperandWriter {
   // Adds what the block saw to the scale's record, with one set of atomics for the block. It is a
   // barrier unless the output is BF16.
   __device__ void Record() const {
-    if constexpr (kOutput == Output::kBF16) return;
+    if (kOutput == Output::kBF16) return;
     __shared__ uint3 warps[kThreads / kWarp];
     // Magnitudes order as their bits do, with NaN above infinity.
     uint3 seen = Reduce({__float_as_uint(amax_), saturated_, underflowed_});

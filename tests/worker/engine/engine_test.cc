@@ -1,0 +1,286 @@
+#include <cmath>
+#include <numeric>
+
+#include "kernels/cpu/backend.h"
+#include "kernels/cuda_plugin.h"
+#include "kernels/transfer.h"
+#include "tests/worker/engine/rig.h"
+
+namespace octet::testing {
+namespace {
+
+constexpr const char* kFamilies[] = {"llama2", "llama3", "smollm2", "mistral", "qwen2"};
+
+Backend& Cpu() {
+  static const std::unique_ptr<Backend> backend = MakeCpuBackend(1);
+  return *backend;
+}
+
+Layout Holding(int64_t tokens, const Precision& precision = {}) {
+  return {precision, tokens, 64, static_cast<int>(tokens)};
+}
+
+double RelativeDistance(const std::vector<float>& actual, const std::vector<float>& expected) {
+  double error = 0;
+  double norm = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    error += std::pow(actual[i] - expected[i], 2);
+    norm += std::pow(expected[i], 2);
+  }
+  return std::sqrt(error / norm);
+}
+
+// `tokens` with the one at `position` as the only target.
+Samples::Row OnlyTarget(const std::vector<int32_t>& tokens, size_t position) {
+  Samples::Row row = {tokens, std::vector<int32_t>(tokens.size(), kIgnoredLabel)};
+  row.labels[position] = tokens[position];
+  return row;
+}
+
+TEST(Engine, TheLossIsTheMeanOverTargetsHoweverTheyFallOverMicroBatches) {
+  for (const int64_t capacity : {10, 12}) {
+    // With layers of zeros and embeddings of ones, the logits are the sums of the head's rows.
+    ModelConfig config = GoldenConfig("llama2");
+    config.initializer_range = 0;
+    config.tied_embeddings = false;
+    const Rig rig(Cpu(), config, Holding(capacity));
+    const int64_t width = config.hidden_size;
+    std::vector<float> head(rig.table.all[rig.table.head].size(), -40.0F / width);
+    const double logits[] = {-4, -1, std::log(1 - std::exp(-4) - std::exp(-1))};
+    for (int token = 0; token < 3; ++token)
+      std::fill_n(&head[token * width], width, logits[token] / width);
+    rig.Write(rig.table.head, head);
+    rig.Write(rig.table.embedding, std::vector<float>(head.size(), 1));
+
+    const StepResult step = rig.Step(Samples({{{7, 0}}, {std::vector<int32_t>(10, 1)}}));
+    EXPECT_EQ(step.targets, 10);
+    EXPECT_NEAR(step.loss, (4 + 9 * 1) / 10.0, 1e-4);
+  }
+}
+
+TEST(Engine, GradientsDoNotDependOnTheMicroBatch) {
+  const Samples samples = Samples::Golden("qwen2");
+  const Rig whole(Cpu(), "qwen2", Holding(2048));
+  const Rig split(Cpu(), "qwen2", Holding(48));
+  EXPECT_NEAR(split.Step(samples).loss, whole.Step(samples).loss, 1e-6);
+  EXPECT_LT(RelativeDistance(split.Gradients(), whole.Gradients()), 1e-5);
+}
+
+TEST(Engine, EvaluationDoesNotDependOnTheMicroBatch) {
+  const Samples samples = Samples::Golden("mistral");
+  const PassResult whole = Rig(Cpu(), "mistral", Holding(2048)).Evaluate(samples);
+  for (const int64_t capacity : {48, 100}) {
+    const PassResult split = Rig(Cpu(), "mistral", Holding(capacity)).Evaluate(samples);
+    EXPECT_NEAR(split.loss, whole.loss, 1e-6);
+    EXPECT_EQ(split.targets, whole.targets);
+    EXPECT_EQ(split.tokens, whole.tokens);
+  }
+}
+
+TEST(Engine, LogitsAtTheLastPositionEqualThoseOfTransformers) {
+  for (const char* family : kFamilies) {
+    const Rig rig(Cpu(), family, Holding(64));
+    const std::vector<double> logits = Golden(family, "first_sample_logits_last_position");
+    double sum = 0;
+    for (const double logit : logits) sum += std::exp(logit);
+    std::vector<int32_t> tokens = Samples::Golden(family).row(0).input_ids;
+    tokens.push_back(0);
+    // A next token's loss is its logit taken from the log of that sum.
+    for (int32_t next = 0; next < std::ssize(logits); ++next) {
+      tokens.back() = next;
+      ASSERT_NEAR(rig.Evaluate(Samples({OnlyTarget(tokens, tokens.size() - 1)})).loss,
+                  std::log(sum) - logits[next], 1e-4)
+          << family;
+    }
+  }
+}
+
+TEST(Engine, EachTokensLossIsThatOfTransformersAloneAndAfterANeighbour) {
+  for (const char* family : kFamilies) {
+    const Rig rig(Cpu(), family, Holding(128));
+    const Samples golden = Samples::Golden(family);
+    const std::vector<double> losses = Golden(family, "first_sample_token_losses");
+    const Samples::Row neighbour = OnlyTarget(golden.row(1).input_ids, 1);
+    const double neighbours_loss = rig.Evaluate(Samples({neighbour})).loss;
+    for (size_t position = 1; position <= losses.size(); ++position) {
+      Samples::Row row = OnlyTarget(golden.row(0).input_ids, position);
+      row.labels[0] = row.input_ids[0];
+      const PassResult packed = rig.Evaluate(Samples({neighbour, row}));
+      ASSERT_EQ(packed.targets, 2);
+      ASSERT_NEAR(2 * packed.loss - neighbours_loss, losses[position - 1], 1e-4) << family;
+      ASSERT_NEAR(rig.Evaluate(Samples({row})).loss, losses[position - 1], 1e-4) << family;
+    }
+  }
+}
+
+TEST(Engine, AnEosThatIsAlsoThePadTokenIsATarget) {
+  ModelConfig config = GoldenConfig("llama2");
+  config.pad_token_id = 2;
+  config.eos_token_ids = {2};
+  const Rig rig(Cpu(), config, Holding(16));
+  const std::vector<int32_t> tokens = {5, 6, 2};
+  const PassResult both = rig.Evaluate(Samples({{tokens}}));
+  EXPECT_EQ(both.targets, 2);
+  EXPECT_NEAR(2 * both.loss,
+              rig.Evaluate(Samples({OnlyTarget(tokens, 1)})).loss +
+                  rig.Evaluate(Samples({OnlyTarget(tokens, 2)})).loss,
+              1e-5);
+}
+
+TEST(Engine, TokenIdsPast16BitsTrainTheirOwnRows) {
+  ModelConfig config = GoldenConfig("llama2");
+  config.vocab_size = 128'256;
+  config.tied_embeddings = false;
+  const Rig rig(Cpu(), config, Holding(16));
+  rig.Step(Samples({{{128'000, 1}}}));
+  const std::vector<float> gradient = rig.Read(rig.engine->gradient(rig.table.embedding));
+  const auto is_set = [](float value) { return value != 0; };
+  EXPECT_EQ(std::find_if(gradient.begin(), gradient.end(), is_set) - gradient.begin(),
+            128'000 * config.hidden_size);
+  EXPECT_EQ(std::count_if(gradient.begin(), gradient.end(), is_set), config.hidden_size);
+}
+
+TEST(Engine, RecomputingAndTransposingAtEachUseChangeNoBit) {
+  const Samples samples = Samples::Golden("qwen2");
+  for (const Precision& precision : {Precision{}, Bf16(), Fp8(false), Fp8(true)}) {
+    Layout roomy = Holding(256, precision);
+    roomy.transposed_layers = 2;
+    Layout tight = Holding(256, precision);
+    tight.recomputed_layers = 1;
+    const Rig kept(Cpu(), "qwen2", roomy);
+    const Rig recomputed(Cpu(), "qwen2", tight);
+    for (int step = 0; step < 3; ++step) {
+      EXPECT_EQ(kept.Step(samples, 1e-3).loss, recomputed.Step(samples, 1e-3).loss);
+    }
+    EXPECT_EQ(kept.Weights(), recomputed.Weights());
+  }
+}
+
+TEST(Engine, EvaluationLeavesFp8TrainingAsItWas) {
+  const Samples samples = Samples::Random({9, 30}, 100);
+  const Rig plain(Cpu(), "qwen2", Holding(256, Fp8()));
+  const Rig evaluated(Cpu(), "qwen2", Holding(256, Fp8()));
+  for (int step = 0; step < 3; ++step) {
+    EXPECT_EQ(plain.Step(samples, 1e-3).loss, evaluated.Step(samples, 1e-3).loss);
+    evaluated.Evaluate(Samples::Golden("qwen2"));
+  }
+}
+
+// What holds on both back ends.
+class OnDevice : public ::testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    auto opened = GetParam() == "cpu" ? MakeCpuBackend(1) : OpenCudaBackend({});
+    if (!opened.ok()) GTEST_SKIP() << opened.status().message();
+    backend_ = *std::move(opened);
+  }
+
+  Backend& backend() { return *backend_; }
+
+ private:
+  std::unique_ptr<Backend> backend_;
+};
+INSTANTIATE_TEST_SUITE_P(Engine, OnDevice, ::testing::Values("cpu", "cuda"),
+                         [](const auto& info) { return info.param; });
+
+TEST_P(OnDevice, NarrowFormatsFollowTheFp32Gradient) {
+  const Samples samples = Samples::Golden("qwen2");
+  const Rig exact(Cpu(), "qwen2", Holding(512));
+  const double loss = exact.Step(samples).loss;
+  // A value passes through some 25 roundings, which add up as five: of 2^-9 each in BF16, and of
+  // 2^-4 in FP8.
+  for (const auto& [precision, bound] :
+       {std::pair(Bf16(), 5 * 0x1p-8), {Fp8(false), 5 * 0x1p-4}, {Fp8(true), 5 * 0x1p-4}}) {
+    const Rig rig(backend(), "qwen2", Holding(512, precision));
+    for (int step = 0; step < 2; ++step) {
+      EXPECT_NEAR(rig.Step(samples).loss, loss, 0.01 * loss);
+      EXPECT_LT(RelativeDistance(rig.Gradients(), exact.Gradients()), bound);
+    }
+  }
+}
+
+TEST_P(OnDevice, UpdatesBelowALastPlaceAddUpInEveryStorageFormat) {
+  constexpr int64_t kCount = 1 << 14;
+  for (const DType weights : {DType::kF32, DType::kBF16}) {
+    for (const DType moments : {DType::kF32, DType::kBF16}) {
+      const DeviceMemory memory = backend().Allocate(16 * kCount).value();
+      Arena arena(memory.get());
+      const AdamW::Target target = {arena.Take(weights, 1, kCount), arena.Take(moments, 1, kCount)};
+      std::vector<float> values(kCount, 1);
+      UploadFloats(backend(), values, target.weight);
+      UploadFloats(backend(), values, target.gradient);
+      AdamW optimizer(backend(), arena, {target}, moments, {});
+      optimizer.Start();
+      for (int step = 0; step < 1000; ++step) optimizer.Update(1e-6, 0.3, 1);
+      ASSERT_OK(DownloadFloats(backend(), target.weight, values));
+      // A BF16 weight falls by 2^-8 about 0.26 times, so the mean's deviation is 1.6e-5.
+      EXPECT_NEAR(std::accumulate(values.begin(), values.end(), 0.0) / kCount, 0.999, 6e-5);
+    }
+  }
+}
+
+TEST_P(OnDevice, DelayedScalingStartsFromMeasuredValues) {
+  ModelConfig config = GoldenConfig("qwen2");
+  config.initializer_range = 100 * 0.02;
+  const Samples samples = Samples::Random(std::vector<int>(32, 64), config.vocab_size);
+  const double loss = Rig(backend(), config, Holding(2048, Bf16())).Step(samples).loss;
+  const StepResult step = Rig(backend(), config, Holding(2048, Fp8())).Step(samples);
+  EXPECT_NEAR(step.loss, loss, 0.01 * loss);
+  for (const auto& [role, health] : step.fp8) EXPECT_EQ(health.saturation_ratio, 0) << role;
+}
+
+TEST_P(OnDevice, StepsOfAnySizeTrainInFp8WithAnOddVocabulary) {
+  ModelConfig config = GoldenConfig("qwen2");
+  config.vocab_size = 32'001;
+  config.initializer_range = 0.02;
+  const Rig rig(backend(), config, Holding(514, Fp8()));
+  for (const int targets : {1, 50, 513}) {
+    const Samples samples = Samples::Random({targets + 1}, config.vocab_size);
+    const StepResult step = rig.Step(samples, 1e-3);
+    EXPECT_EQ(step.targets, targets);
+    EXPECT_NEAR(step.loss, std::log(32'001), 0.5);
+    EXPECT_LT(rig.Evaluate(samples).loss, step.loss);
+  }
+}
+
+TEST_P(OnDevice, AStepThatIsNotFiniteChangesNothing) {
+  const Samples samples = Samples::Golden("qwen2");
+  for (const Precision& precision : {Bf16(), Fp8()}) {
+    const Rig rig(backend(), "qwen2", Holding(512, precision));
+    ASSERT_FALSE(rig.Step(samples, 1e-3).skipped);
+    const ParameterId id = rig.table.layers[0].gate_up;
+    const std::vector<float> sound = rig.Read(rig.engine->weight(id));
+    std::vector<float> broken = sound;
+    broken[5] = INFINITY;
+    rig.Write(id, broken);
+    const std::vector<float> before = rig.Weights();
+    EXPECT_TRUE(rig.Step(samples, 1e-3).skipped);
+    EXPECT_TRUE(rig.Step(samples, 1e-3).skipped);
+    EXPECT_EQ(rig.Weights(), before);
+  }
+}
+
+TEST(Fp8Scales, ADelayedScaleFitsTheLargestValueOfItsHistory) {
+  const DeviceMemory memory = Cpu().Allocate(1 << 12).value();
+  Arena arena(memory.get());
+  Fp8Scales scales(Cpu(), arena, 1, DType::kE4M3, {.amax_history = 2, .margin = 1});
+  scales.Restore();
+  const Operand codes = {arena.Take(DType::kE4M3, 1, 2)};
+  const auto step = [&](float large, float small) {
+    float values[] = {large, small};
+    Cpu().Cast({values, DType::kF32, 1, 2}, scales.Bind(0, codes));
+    return scales.Advance().value();
+  };
+  EXPECT_EQ(step(7, 0).smallest_scale, 224 / 7);
+  const Fp8Health jump = step(28, 1e-6);
+  EXPECT_EQ(jump.smallest_scale, 224 / 7);
+  EXPECT_EQ(jump.saturation_ratio, 0.5);
+  EXPECT_EQ(jump.underflow_ratio, 0.5);
+  EXPECT_FALSE(step(INFINITY, 0).finite);
+  EXPECT_EQ(step(1, 0).smallest_scale, 224 / 28);
+  EXPECT_EQ(step(2, 0).smallest_scale, 224 / 28);
+  EXPECT_EQ(step(1, 0).smallest_scale, 224 / 2);
+}
+
+}  // namespace
+}  // namespace octet::testing

@@ -1,0 +1,108 @@
+#include "tests/worker/engine/rig.h"
+
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "kernels/transfer.h"
+#include "worker/engine/initial_weights.h"
+
+namespace octet::testing {
+
+Samples Samples::Random(const std::vector<int>& lengths, int64_t vocab_size) {
+  std::vector<Row> rows(lengths.size());
+  for (size_t row = 0; row < rows.size(); ++row) {
+    for (int i = 0; i < lengths[row]; ++i) {
+      rows[row].input_ids.push_back(RandomBits(RandomBits(3, row), i) % vocab_size);
+    }
+  }
+  return Samples(rows);
+}
+
+Samples Samples::Golden(const std::string& family) {
+  std::vector<Row> rows;
+  std::ifstream file(SourcePath("tests/golden/" + family + "/train.jsonl"));
+  for (std::string line; std::getline(file, line);) {
+    const nlohmann::json row = nlohmann::json::parse(line);
+    rows.push_back({row["input_ids"], row.value("labels", std::vector<int32_t>())});
+  }
+  return Samples(rows);
+}
+
+void Samples::Read(int64_t sample, std::span<int32_t> input_ids, std::span<int32_t> labels) const {
+  const Row& row = rows_[sample];
+  const std::vector<int32_t>& targets = row.labels.empty() ? row.input_ids : row.labels;
+  std::copy(row.input_ids.begin(), row.input_ids.end(), input_ids.begin());
+  std::copy(targets.begin(), targets.end(), labels.begin());
+}
+
+std::vector<int64_t> Samples::All() const {
+  std::vector<int64_t> numbers(rows_.size());
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return numbers;
+}
+
+std::vector<double> Golden(const std::string& family, const std::string& key) {
+  std::ifstream file(SourcePath("tests/golden/" + family + "/expected.json"));
+  return nlohmann::json::parse(file).at(key);
+}
+
+ModelConfig GoldenConfig(const std::string& family) {
+  return ReadModelConfig(SourcePath("tests/golden/" + family + "/config.json")).value();
+}
+
+Precision Bf16() { return {.activations = DType::kBF16}; }
+
+Precision Fp8(bool delayed) { return {DType::kBF16, true, {.delayed = delayed}}; }
+
+Rig::Rig(Backend& backend, ModelConfig model, const Layout& layout)
+    : config(std::move(model)),
+      table(config),
+      ops(backend),
+      engine(Engine::Create(backend, config, table, layout, {}).value()) {
+  DrawWeights(ops, config, table, 1, *engine);
+}
+
+Rig::Rig(Backend& backend, const std::string& family, const Layout& layout)
+    : Rig(backend, GoldenConfig(family), layout) {
+  LoadWeights(
+      ops, PretrainedWeights::Open(SourcePath("tests/golden/" + family), config, table).value(),
+      table, [](const auto&...) {}, *engine);
+}
+
+std::vector<float> Rig::Read(const Tensor& tensor) const {
+  std::vector<float> values(tensor.size());
+  EXPECT_EQ(DownloadFloats(ops, tensor, values), absl::OkStatus());
+  return values;
+}
+
+void Rig::Write(ParameterId id, const std::vector<float>& values) const {
+  UploadFloats(ops, values, engine->weight(id));
+  engine->WeightsChanged();
+}
+
+namespace {
+
+std::vector<float> Joined(const Rig& rig, const Tensor& (Engine::*tensor)(ParameterId) const) {
+  std::vector<float> all;
+  for (ParameterId id = 0; id < std::ssize(rig.table.all); ++id) {
+    const std::vector<float> values = rig.Read((*rig.engine.*tensor)(id));
+    all.insert(all.end(), values.begin(), values.end());
+  }
+  return all;
+}
+
+}  // namespace
+
+std::vector<float> Rig::Weights() const { return Joined(*this, &Engine::weight); }
+std::vector<float> Rig::Gradients() const { return Joined(*this, &Engine::gradient); }
+
+StepResult Rig::Step(const Samples& samples, double learning_rate) const {
+  return engine->Step(samples, samples.All(), learning_rate).value();
+}
+
+PassResult Rig::Evaluate(const Samples& samples) const {
+  return engine->Evaluate(samples, samples.All()).value();
+}
+
+}  // namespace octet::testing

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tests/testing/fixtures.h"
+#include "worker/engine/engine.h"
+
+namespace octet::testing {
+
+// Samples in memory. A sample without labels has its tokens as labels.
+class Samples final : public Dataset {
+ public:
+  struct Row {
+    std::vector<int32_t> input_ids;
+    std::vector<int32_t> labels;
+  };
+
+  explicit Samples(std::vector<Row> rows) : rows_(std::move(rows)) {}
+  static Samples Random(const std::vector<int>& lengths, int64_t vocab_size);
+  // The training data of a family in tests/golden.
+  static Samples Golden(const std::string& family);
+
+  int64_t size() const override { return std::ssize(rows_); }
+  int32_t Length(int64_t sample) const override { return rows_[sample].input_ids.size(); }
+  void Read(int64_t sample, std::span<int32_t> input_ids, std::span<int32_t> labels) const override;
+
+  const Row& row(int64_t sample) const { return rows_[sample]; }
+  std::vector<int64_t> All() const;
+
+ private:
+  std::vector<Row> rows_;
+};
+
+// A list of numbers from a family's expected.json, which transformers computed.
+std::vector<double> Golden(const std::string& family, const std::string& key);
+ModelConfig GoldenConfig(const std::string& family);
+
+Precision Bf16();
+Precision Fp8(bool delayed = true);
+
+// An engine with all that it needs. Failures to set it up end the test program.
+class Rig {
+ public:
+  // With weights from the seed.
+  Rig(Backend& backend, ModelConfig model, const Layout& layout);
+  // With a family's golden weights.
+  Rig(Backend& backend, const std::string& family, const Layout& layout);
+
+  std::vector<float> Read(const Tensor& tensor) const;
+  void Write(ParameterId id, const std::vector<float>& values) const;
+  // Of all parameters, end to end.
+  std::vector<float> Weights() const;
+  std::vector<float> Gradients() const;
+
+  StepResult Step(const Samples& samples, double learning_rate = 0) const;
+  PassResult Evaluate(const Samples& samples) const;
+
+  const ModelConfig config;
+  const ParameterTable table;
+  Backend& ops;
+  const std::unique_ptr<Engine> engine;
+};
+
+}  // namespace octet::testing
