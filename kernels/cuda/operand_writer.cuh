@@ -40,17 +40,10 @@ class OperandWriter {
   // Takes eight values of a row, and returns their FP8 codes. Outside the matrix they must be zero.
   __device__ uint2 Put(bool inside, int64_t row, int64_t col, Floats values) {
     uint2 codes = {};
-    if (kOutput == Output::kBF16) {
+    if constexpr (kOutput == Output::kBF16) {
       if (inside) Store(At<Bf16>(operand_.values, row, col), values);
-      return codes;
-    }
-#pragma unroll
-    for (int i = 0; i < kVector; ++i) {
-      asm("max.NaN.f32 %0, %0, %1;" : "+f"(amax_) : "f"(fabsf(values[i])));
-      values[i] *= scale_;
-      const float magnitude = fabsf(values[i]);
-      saturated_ += magnitude > SaturationThreshold(kFormat);
-      underflowed_ += magnitude > 0 && magnitude <= UnderflowThreshold(kFormat);
+    } else {
+      Observe(values);
     }
     if constexpr (IsFp8(kOutput)) {
       codes = {Encode(values, 0), Encode(values, 4)};
@@ -64,7 +57,25 @@ class OperandWriter {
   // Adds what the block saw to the scale's record, with one set of atomics for the block. It is a
   // barrier unless the output is BF16.
   __device__ void Record() const {
-    if (kOutput == Output::kBF16) return;
+    if constexpr (kOutput != Output::kBF16) RecordBlock();
+  }
+
+ private:
+  static constexpr DType kFormat = kOutput == Output::kE5M2 ? DType::kE5M2 : DType::kE4M3;
+
+  // Also scales the values.
+  __device__ void Observe(Floats& values) {
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) {
+      asm("max.NaN.f32 %0, %0, %1;" : "+f"(amax_) : "f"(fabsf(values[i])));
+      values[i] *= scale_;
+      const float magnitude = fabsf(values[i]);
+      saturated_ += magnitude > SaturationThreshold(kFormat);
+      underflowed_ += magnitude > 0 && magnitude <= UnderflowThreshold(kFormat);
+    }
+  }
+
+  __device__ void RecordBlock() const {
     __shared__ uint3 warps[kThreads / kWarp];
     // Magnitudes order as their bits do, with NaN above infinity.
     uint3 seen = Reduce({__float_as_uint(amax_), saturated_, underflowed_});
@@ -83,9 +94,6 @@ class OperandWriter {
       if (blockIdx.x == 0 && blockIdx.y == 0) Add(record.values, operand_.rows() * operand_.cols());
     }
   }
-
- private:
-  static constexpr DType kFormat = kOutput == Output::kE5M2 ? DType::kE5M2 : DType::kE4M3;
 
   __device__ static uint32_t Encode(const Floats& values, int first) {
     const auto pair = [&](int i) -> uint32_t {

@@ -26,7 +26,8 @@ absl::StatusOr<std::filesystem::path> FindTokenizer(const v1::ModelSpec& model,
   if (path.empty() || path == model.path()) return own.path;
   if (path == kBytesTokenizer) return path;
   if (std::error_code ignored; path.is_absolute() && is_regular_file(path, ignored)) return path;
-  const absl::StatusOr<ModelFolder> folder = ResolveModel(path, "", {HubFiles::kTokenizer}, progress);
+  const absl::StatusOr<ModelFolder> folder =
+      ResolveModel(path, "", {HubFiles::kTokenizer}, progress);
   if (!folder.ok()) return At("model.tokenizer", folder.status());
   return folder->path;
 }
@@ -51,7 +52,8 @@ absl::StatusOr<Inputs> LoadInputs(v1::JobSpec spec, int threads, const ProgressF
 
   OCTET_ASSIGN_OR_RETURN(const ModelFolder weights,
                          ResolveModel(source.path(), model.commit, {HubFiles::kWeights}, progress));
-  OCTET_ASSIGN_OR_RETURN(inputs.weights, PretrainedWeights::Open(weights.path, config, inputs.table));
+  OCTET_ASSIGN_OR_RETURN(inputs.weights,
+                         PretrainedWeights::Open(weights.path, config, inputs.table));
   return inputs;
 }
 

@@ -34,7 +34,8 @@ nlohmann::json Fingerprints(const Inputs& inputs) {
   nlohmann::json prints = nlohmann::json::object();
   for (const DataFile& file : inputs.data.files) prints[file.path.string()] = file.hash;
   if (!inputs.model.commit.empty()) prints[inputs.spec.model().path()] = inputs.model.commit;
-  return nlohmann::json::parse(prints.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+  return nlohmann::json::parse(
+      prints.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
 }
 
 std::string MetricsLine(const v1::StepReport& report) {
@@ -85,7 +86,8 @@ absl::Status OutputFolder::Inspect(const v1::JobSpec& spec) {
   if (!fs::exists(path_ / kSpecFile, ignored)) return Occupied(path_, "holds other files");
 
   OCTET_ASSIGN_OR_RETURN(const v1::JobSpec recorded, LoadSpec(path_ / kSpecFile));
-  if (const std::vector<std::string> fields = TrainingDifferences(recorded, spec); !fields.empty()) {
+  if (const std::vector<std::string> fields = TrainingDifferences(recorded, spec);
+      !fields.empty()) {
     return Occupied(path_, "holds a run that differs in " + absl::StrJoin(fields, ", "));
   }
   finished_ = fs::exists(path_ / kResultFile, ignored) || fs::exists(model_folder(), ignored);
@@ -111,7 +113,8 @@ absl::Status OutputFolder::CheckSameInputs(const Inputs& inputs) const {
 
 absl::Status OutputFolder::Begin(const v1::JobSpec& resolved, const Inputs& inputs) {
   OCTET_RETURN_IF_ERROR(WriteFileAtomically(path_ / kSpecFile, ToJson(resolved) + "\n"));
-  OCTET_RETURN_IF_ERROR(WriteFileAtomically(path_ / kInputsFile, Fingerprints(inputs).dump(2) + "\n"));
+  OCTET_RETURN_IF_ERROR(
+      WriteFileAtomically(path_ / kInputsFile, Fingerprints(inputs).dump(2) + "\n"));
   OCTET_ASSIGN_OR_RETURN(metrics_,
                          Descriptor::Open(path_ / kMetricsFile, O_WRONLY | O_CREAT | O_APPEND));
   return absl::OkStatus();

@@ -48,7 +48,8 @@ class Planner {
 
   // Smallest first. A size that needs as many micro-batches as a smaller one is left out.
   std::vector<Size> Sizes(std::optional<int64_t> given) const {
-    const int64_t most = given.value_or(backend_.device().is_gpu() ? kMostGpuTokens : kMostCpuTokens);
+    const int64_t most =
+        given.value_or(backend_.device().is_gpu() ? kMostGpuTokens : kMostCpuTokens);
     const int64_t largest =
         std::max<int64_t>(workload_.longest_sample, std::min(most, workload_.max_step_tokens));
     std::vector<Size> sizes;
@@ -82,9 +83,8 @@ class Planner {
         layout.transposed_layers =
             std::min<int64_t>(config_.layers, spare / LayerMatrixValues(config_));
       }
-      const double seconds =
-          ExpectedStepSeconds(config_, layout, StepShapeOf(workload_.dataset, workload_.samples),
-                              size.micro_batches);
+      const double seconds = ExpectedStepSeconds(
+          config_, layout, StepShapeOf(workload_.dataset, workload_.samples), size.micro_batches);
       if (best && best->seconds < seconds) continue;
       best = {layout, seconds,
               precision.gradients == DType::kBF16 && size.micro_batches > kMostBf16Sums};
@@ -142,9 +142,10 @@ absl::StatusOr<Layout> PlanLayout(const v1::JobSpec& spec, const ModelConfig& co
   const auto loses_gradient = [](const Candidate& c) { return c.loses_gradient; };
   if (!std::ranges::all_of(candidates, loses_gradient)) std::erase_if(candidates, loses_gradient);
   const double fastest = std::ranges::min(candidates, {}, &Candidate::seconds).seconds;
-  return std::ranges::find_if(candidates, [&](const Candidate& candidate) {
-           return candidate.seconds <= 1.1 * fastest;
-         })->layout;
+  return std::ranges::find_if(
+             candidates,
+             [&](const Candidate& candidate) { return candidate.seconds <= 1.1 * fastest; })
+      ->layout;
 }
 
 void RecordLayout(const Layout& layout, v1::JobSpec& spec) {

@@ -10,16 +10,16 @@ namespace {
 absl::Status CheckSize(const char* name, int64_t size, int64_t multiple, int64_t most,
                        const char* needer, const char* advice) {
   if (size % multiple == 0 && (most == 0 || size <= most)) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      absl::StrFormat("the model's config.json has %s %d, and %s needs a multiple of %d%s; %s", name,
-                      size, needer, multiple, most == 0 ? "" : absl::StrFormat(" up to %d", most),
-                      advice));
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "the model's config.json has %s %d, and %s needs a multiple of %d%s; %s", name, size, needer,
+      multiple, most == 0 ? "" : absl::StrFormat(" up to %d", most), advice));
 }
 
 absl::Status CheckGpu(const ModelConfig& config, const DeviceInfo& device) {
   if (!device.is_gpu()) return absl::OkStatus();
   const auto check = [](const char* name, int64_t size, int64_t multiple, int64_t most) {
-    return CheckSize(name, size, multiple, most, "a GPU", "change it, or set resources.device: cpu");
+    return CheckSize(name, size, multiple, most, "a GPU",
+                     "change it, or set resources.device: cpu");
   };
   OCTET_RETURN_IF_ERROR(check("hidden_size", config.hidden_size, 8, 8192));
   OCTET_RETURN_IF_ERROR(check("intermediate_size", config.intermediate_size, 8, 0));

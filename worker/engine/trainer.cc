@@ -66,8 +66,8 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Inputs& inputs, B
 
   const v1::OptimizerSpec& optimizer = spec.optimizer();
   const auto seed = static_cast<uint64_t>(spec.training().seed());
-  const AdamWSettings settings = {optimizer.beta1(),        optimizer.beta2(),
-                                  optimizer.epsilon(),      optimizer.weight_decay(),
+  const AdamWSettings settings = {optimizer.beta1(),         optimizer.beta2(),
+                                  optimizer.epsilon(),       optimizer.weight_decay(),
                                   optimizer.max_grad_norm(), seed};
   OCTET_ASSIGN_OR_RETURN(trainer->engine_,
                          Engine::Create(backend, inputs.config, inputs.table, layout, settings));
@@ -105,7 +105,8 @@ absl::StatusOr<v1::StepReport> Trainer::Step(int64_t step) {
     fp8.set_saturation_ratio(health.saturation_ratio);
     fp8.set_underflow_ratio(health.underflow_ratio);
   }
-  report.set_seconds(std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count());
+  report.set_seconds(
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count());
   if (const double peak = backend_.device().peak_flops; peak > 0) {
     report.set_mfu(ModelFlops(inputs_.config, StepShapeOf(dataset, samples)) / report.seconds() /
                    peak);
@@ -129,7 +130,8 @@ absl::Status Trainer::Export(const std::filesystem::path& folder, const Progress
   const auto read = [this](ParameterId id, int64_t offset, std::span<float> values) {
     return DownloadFloats(backend_, engine_->weight(id).Values(offset, std::ssize(values)), values);
   };
-  OCTET_RETURN_IF_ERROR(ExportModel(inputs_.model.path, inputs_.table, dtype, read, folder, progress));
+  OCTET_RETURN_IF_ERROR(
+      ExportModel(inputs_.model.path, inputs_.table, dtype, read, folder, progress));
   return ExportTokenizer(inputs_.tokenizer, folder);
 }
 

@@ -25,12 +25,14 @@ LocalWeights::LocalWeights(Backend& backend, Arena& arena, const ParameterTable&
     : backend_(backend),
       scales_(backend, arena, CountMatrices(table), DType::kE4M3,
               WithCurrentScaling(precision.recipe)) {
-  const int transposed_matrices = CountMatrices(table) / std::ssize(table.layers) * transposed_layers;
+  const int transposed_matrices =
+      CountMatrices(table) / std::ssize(table.layers) * transposed_layers;
   int matrix = 0;
   int64_t largest_not_transposed = 0;
   for (const Parameter& parameter : table.all) {
     const auto take = [&](DType dtype) {
-      return arena.Take(parameter.is_vector() ? DType::kF32 : dtype, parameter.rows, parameter.cols);
+      return arena.Take(parameter.is_vector() ? DType::kF32 : dtype, parameter.rows,
+                        parameter.cols);
     };
     Entry entry = {take(precision.weights), take(precision.gradients)};
     if (precision.fp8 && parameter.kind == ParameterKind::kMatrix) {

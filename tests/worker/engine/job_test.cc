@@ -224,7 +224,7 @@ TEST_F(Job, BadInputIsRefusedBeforeTrainingAndLeavesNoFolder) {
   fs::copy(SourcePath("tests/golden/qwen2"), scratch_.path() / "cut");
   fs::resize_file(scratch_.path() / "cut/model.safetensors", 9000);
   const std::pair<std::string, std::string> faults[] = {
-      {Setting("data.train", "cut.jsonl"), "cut.jsonl:2"},
+      {Setting("data.train", "cut.jsonl"), "cut.jsonl: line 2"},
       {Setting("data.train", "missing.txt"), "missing.txt"},
       {Setting("model.path", "cut"), "model.safetensors"},
       {Setting("model.path", "nowhere"), "nowhere"},
