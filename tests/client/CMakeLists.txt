@@ -1,2 +1,4 @@
-octet_test(client_test SOURCES commands_test.cc invocation.cc terminal_test.cc DEPS octet_client)
-add_dependencies(client_test octet)
+octet_test(client_test
+  SOURCES commands_test.cc invocation.cc run_test.cc terminal_test.cc
+  DEPS octet_client)
+add_dependencies(client_test octet octet-rank octet-server octet-worker)
