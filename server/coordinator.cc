@@ -145,8 +145,9 @@ absl::StatusOr<Effects> Coordinator::Handle(const Event& event) {
   handled_.notify_all();
   if (const absl::Status stored = store_.Commit(state_, effects); !stored.ok()) {
     Undo(state_, effects);
-    spdlog::error("cannot store a change: {}", std::string(stored.message()));
-    return absl::InternalError(At("the server cannot store the change", stored).message());
+    const std::string message(At("the server cannot store a change", stored).message());
+    spdlog::error("{}", message);
+    return absl::InternalError(message);
   }
   LogNewStates(state_, effects);
   // A worker without a mailbox is told what it missed when it connects again.

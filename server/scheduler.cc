@@ -15,7 +15,7 @@ struct Demand {
   bool gpu = false;
   int min_capability = 0;
 
-  auto operator<=>(const Demand&) const = default;
+  bool operator==(const Demand&) const = default;
 };
 
 // Of the GPUs whose workers are not lost. Unset when there are none.
@@ -95,14 +95,14 @@ std::vector<Assignment> Schedule(const State& state, absl::Time now) {
   if (state.jobs.queued().empty()) return assignments;
   std::map<std::string, Vacancy> vacancies = Vacancies(state);
   const std::optional<int> best_capability = BestCapability(state, now);
-  std::set<Demand> unmet;
+  std::vector<Demand> unmet;
   for (const int64_t number : state.jobs.queued()) {
     const Demand demand = DemandOf(state.jobs.at(number).job().spec(), best_capability);
-    if (unmet.contains(demand)) continue;
+    if (std::ranges::count(unmet, demand) > 0) continue;
     if (std::optional<v1::Placement> placement = TakeSlot(state, demand, vacancies)) {
       assignments.push_back({.job_number = number, .placement = *std::move(placement)});
     } else {
-      unmet.insert(demand);
+      unmet.push_back(demand);
     }
   }
   return assignments;

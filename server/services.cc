@@ -36,8 +36,9 @@ class Guarded : public Base {
 
 template <typename Message>
 absl::Status Reply(absl::StatusOr<Message> result, Message* response) {
-  if (result.ok()) *response = *std::move(result);
-  return result.status();
+  if (!result.ok()) return result.status();
+  *response = *std::move(result);
+  return absl::OkStatus();
 }
 
 absl::Status SendNews(Coordinator& coordinator, ServerContext& context,

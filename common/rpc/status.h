@@ -14,7 +14,7 @@ inline grpc::Status ToGrpc(const absl::Status& status) {
   // The message travels in a header, and a peer drops the call when headers pass 8 KiB.
   constexpr size_t kMaxMessageBytes = 2000;
   return {static_cast<grpc::StatusCode>(status.code()),
-          std::string(status.message().substr(0, kMaxMessageBytes))};
+          std::string{status.message().substr(0, kMaxMessageBytes)}};
 }
 
 inline absl::Status FromGrpc(const grpc::Status& status) {

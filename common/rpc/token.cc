@@ -17,7 +17,7 @@ absl::StatusOr<std::string> ParseToken(absl::string_view text, absl::string_view
         absl::StrCat(source, ": a token is one word of 1 to ", kMaxBytes,
                      " ASCII characters; make one with `openssl rand -hex 32`"));
   }
-  return std::string(token);
+  return std::string{token};
 }
 
 absl::StatusOr<std::string> ReadToken(const std::string& path) {

@@ -37,7 +37,7 @@ absl::StatusOr<v1::Probe> RunProbe(const std::filesystem::path& rank_program) {
 
 GpuOffer FindGpus(const std::filesystem::path& rank_program) {
   const absl::StatusOr<v1::Probe> probe = RunProbe(rank_program);
-  if (!probe.ok()) return {.problem = Printable(std::string(probe.status().message()))};
+  if (!probe.ok()) return {.problem = Printable(std::string{probe.status().message()})};
   // Later problems tend to follow from the first.
   for (const v1::Component& part : probe->components()) {
     if (part.problem().empty()) continue;

@@ -23,13 +23,13 @@ constexpr std::chrono::seconds kExitPatience(60);
 // Text that may quote a user's files, made fit to store and show.
 void Tidy(std::string* text) {
   constexpr size_t kMaxBytes = 8192;
-  *text = Printable(std::string_view(*text).substr(0, kMaxBytes));
+  *text = Printable(text->substr(0, kMaxBytes));
 }
 
 v1::RankResult Failed(v1::ErrorCode code, absl::string_view message) {
   v1::RankResult result;
   result.mutable_failure()->set_code(code);
-  result.mutable_failure()->set_message(std::string(message));
+  result.mutable_failure()->set_message(message.data(), message.size());
   return result;
 }
 
