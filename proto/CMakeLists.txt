@@ -40,3 +40,13 @@ endfunction()
 generate_messages(api job job_record job_service node_service worker_service)
 generate_services(api job_service node_service worker_service)
 octet_library(octet_api SOURCES ${api} DEPS octet_proto PkgConfig::grpc)
+
+# Nothing calls this code, so it is an object library: linking it registers the descriptor.
+set(health grpc/health/v1/health)
+add_custom_command(
+  OUTPUT ${generated}/${health}.pb.cc ${generated}/${health}.pb.h
+  COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out ${generated}
+          ${CMAKE_CURRENT_SOURCE_DIR}/${health}.proto
+  DEPENDS ${health}.proto)
+add_library(octet_health_descriptor OBJECT ${generated}/${health}.pb.cc)
+target_link_libraries(octet_health_descriptor PRIVATE octet_proto)

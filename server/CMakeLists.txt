@@ -9,6 +9,6 @@ octet_library(octet_coordinator
 
 add_executable(octet-server main.cc serve.cc services.cc)
 target_link_libraries(octet-server
-  PRIVATE octet_coordinator octet_rpc CLI11::CLI11 prometheus-cpp::pull)
+  PRIVATE octet_coordinator octet_health_descriptor octet_rpc CLI11::CLI11 prometheus-cpp::pull)
 # Optimising the command-line parser would double its build time and gain nothing.
 set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)
