@@ -78,8 +78,11 @@ TEST_F(Service, SaysHowARankFailedAndGoesOnWithTheNextJob) {
   EXPECT_EQ(RunToEnd("").state(), v1::JOB_STATE_SUCCEEDED);
 }
 
-TEST_F(Service, ALogOfAnyBytesArrivesAsText) {
+TEST_F(Service, LogsAndFailuresOfAnyBytesArriveAsText) {
   StartBoth();
+  const v1::Job refused = RunToEnd("fail caf\xe9.jsonl \x1b");
+  EXPECT_EQ(refused.failure().code(), v1::ERROR_CODE_INVALID_INPUT);
+  EXPECT_EQ(refused.reason(), R"(caf\xe9.jsonl \x1b)");
   EXPECT_THAT(Log(RunToEnd("log \x1b[2J caf\xe9\r").id()), ElementsAre(R"(\x1b[2J caf\xe9)"));
 }
 

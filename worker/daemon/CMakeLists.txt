@@ -1,5 +1,5 @@
 octet_library(octet_agent
-  SOURCES agent.cc allowed_paths.cc gpus.cc outbox.cc supervisor.cc
+  SOURCES agent.cc allowed_paths.cc event_reader.cc gpus.cc outbox.cc supervisor.cc
   DEPS octet_api octet_daemon octet_data octet_printable)
 
 add_executable(octet-worker main.cc uplink.cc)

@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/printable.h"
 #include "common/rpc/token.h"
+#include "worker/daemon/event_reader.h"
 
 namespace octet::worker {
 namespace {
@@ -20,16 +21,10 @@ constexpr std::chrono::seconds kStopPatience(5);
 // For a rank that has said its last word to free its memory and exit.
 constexpr std::chrono::seconds kExitPatience(60);
 
-// Text that may quote a user's files, made fit to store and show.
-void Tidy(std::string* text) {
-  constexpr size_t kMaxBytes = 8192;
-  *text = Printable(text->substr(0, kMaxBytes));
-}
-
 v1::RankResult Failed(v1::ErrorCode code, absl::string_view message) {
   v1::RankResult result;
   result.mutable_failure()->set_code(code);
-  result.mutable_failure()->set_message(message.data(), message.size());
+  result.mutable_failure()->set_message(Printable({message.data(), message.size()}));
   return result;
 }
 
@@ -94,20 +89,13 @@ absl::StatusOr<v1::RankResult> Supervisor::Run() {
 absl::StatusOr<std::optional<v1::RankResult>> Supervisor::RelayEvents(int socket) {
   google::protobuf::io::FileInputStream stream(socket);
   while (true) {
+    OCTET_ASSIGN_OR_RETURN(std::optional<v1::RankEvent> event, ReadEvent(stream));
+    if (!event) return std::nullopt;
+    if (event->has_result()) return event->result();
     v1::Report report;
-    v1::RankEvent& event = *report.mutable_event();
-    if (!google::protobuf::util::ParseDelimitedFromZeroCopyStream(&event, &stream, nullptr)) break;
-    if (event.has_result()) return event.result();
-    if (event.has_progress()) Tidy(event.mutable_progress()->mutable_activity());
+    *report.mutable_event() = *std::move(event);
     report_(std::move(report));
   }
-  // A rank that dies may leave half a message. One that is still there has sent a bad one.
-  char byte = 0;
-  const ssize_t count = recv(socket, &byte, 1, MSG_DONTWAIT);
-  if (count == 0 || (count < 0 && errno != EAGAIN)) return std::nullopt;
-  return absl::InternalError(
-      "the rank sent a message that cannot be read; check that octet-rank and octet-worker are of "
-      "one version");
 }
 
 void Supervisor::RelayLog(int descriptor) {
@@ -131,8 +119,6 @@ void Supervisor::Conclude(const absl::StatusOr<v1::RankResult>& outcome) {
   if (const std::lock_guard lock(mutex_); result.has_failure() && !why_stopped_.empty()) {
     result = Failed(v1::ERROR_CODE_WORKER_LOST, why_stopped_);
   }
-  Tidy(result.has_failure() ? result.mutable_failure()->mutable_message()
-                            : result.mutable_summary());
   report_(std::move(report));
 }
 

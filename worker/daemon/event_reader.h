@@ -1,0 +1,15 @@
+#pragma once
+
+#include <optional>
+
+#include "common/status.h"
+#include "octet/v1/rank.pb.h"
+
+namespace octet::worker {
+
+// Blocks for a rank's next event. Nothing once the rank has closed its socket, also in the middle
+// of a message. Its strings may quote a user's files, so each is cut short and made Printable.
+absl::StatusOr<std::optional<v1::RankEvent>> ReadEvent(
+    google::protobuf::io::ZeroCopyInputStream& stream);
+
+}  // namespace octet::worker
