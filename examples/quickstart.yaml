@@ -15,7 +15,7 @@ data:
   seq_len: 128
 training:
   steps: 200
-  batch_samples: 16
+  batch_samples: 8
 optimizer:
   learning_rate: 3e-3
   warmup_steps: 20
