@@ -79,7 +79,7 @@ class Backend {
   virtual void Attention(const AttentionArgs& args) = 0;
   // Leaves the padding rows of `d_qkv` undefined.
   virtual void AttentionBackward(const AttentionArgs& forward, const Tensor& d_out,
-                                 const QkvGradient& d_qkv) = 0;
+                                 const Qkv& d_qkv) = 0;
   virtual void SwiGlu(const Tensor& gate_up, const Operand& out) = 0;
   virtual void SwiGluBackward(const SwiGluBackwardArgs& args) = 0;
   virtual void CrossEntropy(const CrossEntropyArgs& args) = 0;

@@ -10,6 +10,8 @@ namespace octet {
 
 struct CudaOptions {
   int ordinal = 0;
+  // Where the fastest algorithm for each product is remembered. Empty: nowhere.
+  std::string cache_folder;
   // Takes the attention path of cards before Hopper on any card, so that it can be tested.
   bool force_padded_attention = false;
 };

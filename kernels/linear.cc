@@ -20,12 +20,12 @@ Operand ToOperand(Backend& backend, const Tensor& source, const Operand& storage
 
 void Linear(Backend& backend, const Operand& x, const Operand& weight, const Tensor& out,
             const Tensor& addend) {
-  backend.Product({OverColumns(x), OverColumns(weight), addend, out, /*fast_accumulation=*/true});
+  backend.Product({OverColumns(x), OverColumns(weight), addend, out, ProductRole::kForward});
 }
 
 void LinearInputGradient(Backend& backend, const Operand& d_out, const Operand& weight,
                          const Tensor& d_x) {
-  backend.Product({.left = OverColumns(d_out), .right = OverRows(weight), .out = d_x});
+  backend.Product({OverColumns(d_out), OverRows(weight), {}, d_x, ProductRole::kInputGradient});
 }
 
 void LinearWeightGradient(Backend& backend, const Operand& d_out, const Operand& x,
@@ -33,7 +33,8 @@ void LinearWeightGradient(Backend& backend, const Operand& d_out, const Operand&
   backend.Product({.left = OverRows(d_out),
                    .right = OverRows(x),
                    .addend = d_weight.accumulate ? d_weight.tensor : Tensor{},
-                   .out = d_weight.tensor});
+                   .out = d_weight.tensor,
+                   .role = ProductRole::kWeightGradient});
 }
 
 }  // namespace octet

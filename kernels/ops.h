@@ -48,17 +48,19 @@ struct Factor {
   int64_t depth() const { return transposed ? matrix.rows : matrix.cols; }
 };
 
+// Which of a linear layer's products this is. A back end may choose its algorithm by it.
+enum class ProductRole : uint8_t { kForward, kInputGradient, kWeightGradient };
+
 // out[i, j] = addend[i, j] + sum over k of left[i, k] * right[j, k]
 struct ProductArgs {
   Factor left;
   Factor right;
   Tensor addend;  // may be absent, or `out` itself
   Tensor out;
-  // Lets an FP8 product keep its partial sums in the tensor cores' reduced precision.
-  bool fast_accumulation = false;
+  ProductRole role = ProductRole::kForward;
 };
 
-// A row of `qkv` holds the query heads, then the key heads, then the value heads.
+// A row of the joint projection holds the query heads, then the key heads, then the value heads.
 struct AttentionShape {
   int heads = 0;
   int kv_heads = 0;
@@ -86,23 +88,26 @@ struct Rotation {
   Tensor table;
 };
 
-struct QkvGradient {
+// Three matrices, because cuDNN needs each gradient laid out as its input, and sizes its own
+// workspaces by their widths.
+struct Qkv {
   Tensor query;
   Tensor key;
   Tensor value;
 };
 
-// Adds the bias and rotates queries and keys, in place.
+// Splits the projection, adds the bias, and rotates queries and keys. Padding rows become zero.
 struct RopeArgs {
   Rotation rotation;
-  Tensor bias;  // may be absent
   Tensor qkv;
+  Tensor bias;  // may be absent
+  Qkv rotated;
 };
 
 // Rotates the gradients back and joins them. Padding rows become zero whatever they held.
 struct RopeBackwardArgs {
   Rotation rotation;
-  QkvGradient d_rotated;
+  Qkv d_rotated;
   Operand d_qkv;
   GradientSink d_bias;  // may be absent
 };
@@ -111,7 +116,7 @@ struct RopeBackwardArgs {
 struct AttentionArgs {
   AttentionShape shape;
   Packing packing;
-  Tensor qkv;
+  Qkv qkv;
   Tensor out;
   Tensor log_sum_exp;  // rows x heads
 };

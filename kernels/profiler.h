@@ -59,9 +59,10 @@ class Profiler : public Backend {
     Timed("transpose").TransposeFp8(source, out);
   }
   void Product(const ProductArgs& args) override {
-    const std::string format =
-        IsFp8(args.left.matrix.dtype) ? "fp8" : NameOf(args.left.matrix.dtype);
-    Timed(format + (args.fast_accumulation ? " products" : " products backward")).Product(args);
+    constexpr const char* kRoles[] = {" forward", " input gradient", " weight gradient"};
+    const DType dtype = args.left.matrix.dtype;
+    const std::string format = IsFp8(dtype) ? "fp8" : NameOf(dtype);
+    Timed(format + kRoles[static_cast<int>(args.role)]).Product(args);
   }
   void RmsNorm(const RmsNormArgs& args) override { Timed("norm").RmsNorm(args); }
   void RmsNormBackward(const RmsNormBackwardArgs& args) override {
@@ -73,7 +74,7 @@ class Profiler : public Backend {
   }
   void Attention(const AttentionArgs& args) override { Timed("attention").Attention(args); }
   void AttentionBackward(const AttentionArgs& forward, const Tensor& d_out,
-                         const QkvGradient& d_qkv) override {
+                         const Qkv& d_qkv) override {
     Timed("attention backward").AttentionBackward(forward, d_out, d_qkv);
   }
   void SwiGlu(const Tensor& gate_up, const Operand& out) override {

@@ -31,7 +31,11 @@ struct Block {
 class Heads {
  public:
   explicit Heads(const AttentionArgs& args)
-      : args_(args), shape_(args.shape), qkv_(Floats::Read(args.qkv)) {}
+      : args_(args),
+        shape_(args.shape),
+        query_(Floats::Read(args.qkv.query)),
+        key_(Floats::Read(args.qkv.key)),
+        value_(Floats::Read(args.qkv.value)) {}
 
   // Calls visit(block, scratch, scratch). Blocks that share keys run in order on one thread.
   template <typename Visit>
@@ -58,11 +62,9 @@ class Heads {
   Strided At(const Floats& matrix, int64_t row, int head) const {
     return {matrix.row(row) + head * shape_.head_dim, matrix.row(1) - matrix.row(0)};
   }
-  Strided Queries(const Block& b) const { return At(qkv_, b.first_query, b.head); }
-  Strided Keys(const Block& b) const { return At(qkv_, b.first_key, shape_.heads + b.kv_head); }
-  Strided Values(const Block& b) const {
-    return At(qkv_, b.first_key, shape_.heads + shape_.kv_heads + b.kv_head);
-  }
+  Strided Queries(const Block& b) const { return At(query_, b.first_query, b.head); }
+  Strided Keys(const Block& b) const { return At(key_, b.first_key, b.kv_head); }
+  Strided Values(const Block& b) const { return At(value_, b.first_key, b.kv_head); }
   float scale() const { return 1 / std::sqrt(static_cast<float>(shape_.head_dim)); }
 
   // scores = factor * by_query * by_key^T
@@ -102,7 +104,7 @@ class Heads {
 
   const AttentionArgs& args_;
   const AttentionShape& shape_;
-  Floats qkv_;
+  Floats query_, key_, value_;
 };
 
 Floats Zeros(const Tensor& tensor) {
@@ -123,8 +125,7 @@ void Attention(const AttentionArgs& args) {
   out.Store(args.out);
 }
 
-void AttentionBackward(const AttentionArgs& forward, const Tensor& d_out,
-                       const QkvGradient& d_qkv) {
+void AttentionBackward(const AttentionArgs& forward, const Tensor& d_out, const Qkv& d_qkv) {
   const Heads heads(forward);
   const Floats out = Floats::Read(forward.out);
   const Floats upstream = Floats::Read(d_out);

@@ -83,7 +83,7 @@ class CpuBackend final : public Backend {
   void RopeBackward(const RopeBackwardArgs& args) override { cpu::RopeBackward(args); }
   void Attention(const AttentionArgs& args) override { cpu::Attention(args); }
   void AttentionBackward(const AttentionArgs& forward, const Tensor& d_out,
-                         const QkvGradient& d_qkv) override {
+                         const Qkv& d_qkv) override {
     cpu::AttentionBackward(forward, d_out, d_qkv);
   }
   void SwiGlu(const Tensor& gate_up, const Operand& out) override { cpu::SwiGlu(gate_up, out); }

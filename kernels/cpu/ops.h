@@ -17,7 +17,7 @@ void RmsNormBackward(const RmsNormBackwardArgs& args);
 void Rope(const RopeArgs& args);
 void RopeBackward(const RopeBackwardArgs& args);
 void Attention(const AttentionArgs& args);
-void AttentionBackward(const AttentionArgs& forward, const Tensor& d_out, const QkvGradient& d_qkv);
+void AttentionBackward(const AttentionArgs& forward, const Tensor& d_out, const Qkv& d_qkv);
 void SwiGlu(const Tensor& gate_up, const Operand& out);
 void SwiGluBackward(const SwiGluBackwardArgs& args);
 void CrossEntropy(const CrossEntropyArgs& args);

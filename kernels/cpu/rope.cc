@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <functional>
+#include <vector>
 
 #include "kernels/cpu/floats.h"
 #include "kernels/cpu/ops.h"
@@ -28,15 +28,31 @@ void Rotate(const Rotation& rotation, int64_t row, float sign, float* values) {
 }  // namespace
 
 void Rope(const RopeArgs& args) {
+  const AttentionShape& shape = args.rotation.shape;
   const Floats qkv = Floats::Read(args.qkv);
+  const Floats query = Floats::Blank(args.rotated.query);
+  const Floats key = Floats::Blank(args.rotated.key);
+  const Floats value = Floats::Blank(args.rotated.value);
   const float* bias = args.bias.as<float>();
-#pragma omp parallel for
-  for (int64_t row = 0; row < args.rotation.packing.tokens; ++row) {
-    float* values = qkv.row(row);
-    if (bias != nullptr) std::transform(bias, bias + args.qkv.cols, values, values, std::plus());
-    Rotate(args.rotation, row, 1, values);
+#pragma omp parallel
+  {
+    std::vector<float> values(args.qkv.cols);
+#pragma omp for
+    for (int64_t row = 0; row < args.qkv.rows; ++row) {
+      const bool live = row < args.rotation.packing.tokens;
+      for (int64_t col = 0; col < args.qkv.cols; ++col) {
+        values[col] = live ? qkv.row(row)[col] + (bias == nullptr ? 0 : bias[col]) : 0;
+      }
+      if (live) Rotate(args.rotation, row, 1, values.data());
+      const float* keys = &values[shape.query_width()];
+      std::copy_n(values.data(), shape.query_width(), query.row(row));
+      std::copy_n(keys, shape.kv_width(), key.row(row));
+      std::copy_n(keys + shape.kv_width(), shape.kv_width(), value.row(row));
+    }
   }
-  qkv.Store(args.qkv);
+  query.Store(args.rotated.query);
+  key.Store(args.rotated.key);
+  value.Store(args.rotated.value);
 }
 
 void RopeBackward(const RopeBackwardArgs& args) {

@@ -2,7 +2,7 @@
 add_library(octet_cuda MODULE
   attention_layout.cu cast.cu cross_entropy.cu embedding.cu optimizer.cu reduce.cu rms_norm.cu
   rope.cu swiglu.cu
-  attention.cc attention_graph.cc backend.cc plugin.cc products.cc stream.cc)
+  algorithm_cache.cc attention.cc attention_graph.cc backend.cc plugin.cc products.cc stream.cc)
 target_include_directories(octet_cuda SYSTEM PRIVATE
   ${CUDNN_FRONTEND_INCLUDE_DIR} ${CUDNN_INCLUDE_DIR})
 target_compile_options(octet_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)

@@ -30,26 +30,23 @@ Attention::Workspace Attention::Divide(const OpLimits& limits, void* memory) con
     return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(memory) + offset);
   };
   const AttentionShape& shape = limits.attention;
-  parts.length = RoundUp(limits.sample_length, 64);
+  parts.length = RoundUp(limits.sample_length, 128);
   parts.batch = in_place_ ? limits.samples
                           : std::clamp<int64_t>(limits.rows / parts.length, 1, limits.samples);
   const int64_t rows = in_place_ ? limits.rows : int64_t{parts.batch} * parts.length;
 
   const auto offsets = [&] { return static_cast<int64_t*>(take((parts.batch + 1) * 8)); };
-  parts.slots.index = {parts.batch, static_cast<int32_t*>(take((parts.batch + 1) * 4)),
-                       offsets(),   offsets(),
-                       offsets(),   offsets()};
+  parts.index = {parts.batch, static_cast<int32_t*>(take((parts.batch + 1) * 4)), offsets(),
+                 offsets(), offsets()};
   if (!in_place_) {
-    parts.slots.qkv = take(rows * shape.qkv_width() * 2);
-    parts.slots.log_sum_exp = take(rows * shape.heads * 4);
-    for (void** slot : {&parts.slots.out, &parts.slots.d_out, &parts.slots.d_query}) {
-      *slot = take(rows * shape.query_width() * 2);
-    }
-    parts.slots.d_key = take(rows * shape.kv_width() * 2);
-    parts.slots.d_value = take(rows * shape.kv_width() * 2);
+    for (const int id : {kQuery, kOut, kDOut, kDQuery})
+      parts.slots[id].data = take(rows * shape.query_width() * 2);
+    for (const int id : {kKey, kValue, kDKey, kDValue})
+      parts.slots[id].data = take(rows * shape.kv_width() * 2);
+    parts.slots[kLogSumExp].data = take(rows * shape.heads * 4);
   }
-  // Backward keeps dQ in FP32, dK and dV in BF16 for every query head, and a sum for each head.
-  parts.cudnn_bytes = rows * (shape.query_width() * 8 + shape.heads * 4) + (16 << 20);
+  // Backward takes FP32 room for dQ, dK and dV of every query head, and for a sum in each head.
+  parts.cudnn_bytes = rows * (3 * shape.query_width() + shape.heads) * 4 + (16 << 20);
   parts.cudnn = take(parts.cudnn_bytes);
   return parts;
 }
@@ -64,13 +61,45 @@ void Attention::Prepare(const OpLimits& limits, void* workspace) {
   graphs_.clear();
 }
 
-void Attention::Run(const Launch& launch, const AttentionArgs& args, int first,
-                    AttentionPointers pointers) {
+void Attention::Forward(const Launch& launch, const AttentionArgs& args) {
+  if (const int64_t padding = args.out.rows - args.packing.tokens; padding > 0) {
+    const Tensor spare = args.out.Rows(args.packing.tokens, padding);
+    stream_.Check(cudaMemsetAsync(spare.data, 0, spare.bytes(), launch.stream), "clearing memory");
+  }
+  Run(launch, args.packing,
+      {args.qkv.query, args.qkv.key, args.qkv.value, args.out, args.log_sum_exp});
+}
+
+void Attention::Backward(const Launch& launch, const AttentionArgs& args, const Tensor& d_out,
+                         const Qkv& d_qkv) {
+  Run(launch, args.packing,
+      {args.qkv.query, args.qkv.key, args.qkv.value, args.out, args.log_sum_exp, d_out, d_qkv.query,
+       d_qkv.key, d_qkv.value});
+}
+
+void Attention::Run(const Launch& launch, const Packing& packing, const AttentionTensors& tensors) {
+  if (in_place_) return RunGraph(launch, packing, 0, tensors);
+
+  const int first_output = tensors[kDOut] ? kDQuery : kOut;
+  const int end = tensors[kDOut] ? kDValue + 1 : kDOut;
+  AttentionTensors slots;
+  std::copy_n(workspace_.slots.begin(), end, slots.begin());
+  for (int first = 0; first < packing.samples; first += workspace_.batch) {
+    const PaddedBatch batch = {packing, first, workspace_.batch, workspace_.length};
+    for (int id = 0; id < first_output; ++id) Pad(launch, batch, tensors[id], slots[id].data);
+    RunGraph(launch, packing, first, slots);
+    for (int id = first_output; id < end; ++id) Unpad(launch, batch, slots[id].data, tensors[id]);
+  }
+}
+
+void Attention::RunGraph(const Launch& launch, const Packing& packing, int first,
+                         const AttentionTensors& tensors) {
   if (!stream_.status().ok()) return;
-  pointers.index = workspace_.slots.index;
-  if (in_place_) pointers.index.batch = BatchFor(args.packing.samples, workspace_.batch);
-  const AttentionProblem problem = {limits_.attention, pointers.index.batch, workspace_.length,
-                                    in_place_ ? limits_.rows : 0, pointers.d_out != nullptr};
+  SampleIndex index = workspace_.index;
+  if (in_place_) index.batch = BatchFor(packing.samples, workspace_.batch);
+  const AttentionProblem problem = {limits_.attention, index.batch, workspace_.length,
+                                    in_place_ ? limits_.rows : 0,
+                                    static_cast<bool>(tensors[kDOut])};
   auto graph = graphs_.find({problem.batch, problem.backward});
   if (graph == graphs_.end()) {
     absl::StatusOr<AttentionGraph> built =
@@ -79,54 +108,9 @@ void Attention::Run(const Launch& launch, const AttentionArgs& args, int first,
       return stream_.Fail("planning attention", std::string(built.status().message()));
     graph = graphs_.emplace(std::pair(problem.batch, problem.backward), *std::move(built)).first;
   }
-  IndexSamples(launch, args.shape, args.packing, first, in_place_ ? 0 : 1, pointers.index);
-  const absl::Status status = graph->second.Run(handle_.get(), pointers, workspace_.cudnn);
+  IndexSamples(launch, limits_.attention, packing, first, in_place_ ? 0 : 1, index);
+  const absl::Status status = graph->second.Run(handle_.get(), index, tensors, workspace_.cudnn);
   if (!status.ok()) stream_.Fail("running attention", std::string(status.message()));
-}
-
-void Attention::Forward(const Launch& launch, const AttentionArgs& args) {
-  if (const int64_t padding = args.out.rows - args.packing.tokens; padding > 0) {
-    const Tensor spare = args.out.Rows(args.packing.tokens, padding);
-    stream_.Check(cudaMemsetAsync(spare.data, 0, spare.bytes(), launch.stream), "clearing memory");
-  }
-  if (in_place_) {
-    return Run(launch, args, 0, {{}, args.qkv.data, args.out.data, args.log_sum_exp.data});
-  }
-  const AttentionPointers& slots = workspace_.slots;
-  for (int first = 0; first < args.packing.samples; first += workspace_.batch) {
-    const PaddedBatch batch = {args.packing, first, workspace_.batch, workspace_.length};
-    Pad(launch, batch, args.qkv, slots.qkv);
-    Run(launch, args, first, {{}, slots.qkv, slots.out, slots.log_sum_exp});
-    Unpad(launch, batch, slots.out, args.out);
-    Unpad(launch, batch, slots.log_sum_exp, args.log_sum_exp);
-  }
-}
-
-void Attention::Backward(const Launch& launch, const AttentionArgs& args, const Tensor& d_out,
-                         const QkvGradient& d_qkv) {
-  if (in_place_) {
-    return Run(launch, args, 0,
-               {{},
-                args.qkv.data,
-                args.out.data,
-                args.log_sum_exp.data,
-                d_out.data,
-                d_qkv.query.data,
-                d_qkv.key.data,
-                d_qkv.value.data});
-  }
-  const AttentionPointers& slots = workspace_.slots;
-  for (int first = 0; first < args.packing.samples; first += workspace_.batch) {
-    const PaddedBatch batch = {args.packing, first, workspace_.batch, workspace_.length};
-    Pad(launch, batch, args.qkv, slots.qkv);
-    Pad(launch, batch, args.out, slots.out);
-    Pad(launch, batch, args.log_sum_exp, slots.log_sum_exp);
-    Pad(launch, batch, d_out, slots.d_out);
-    Run(launch, args, first, slots);
-    Unpad(launch, batch, slots.d_query, d_qkv.query);
-    Unpad(launch, batch, slots.d_key, d_qkv.key);
-    Unpad(launch, batch, slots.d_value, d_qkv.value);
-  }
 }
 
 }  // namespace octet::cuda

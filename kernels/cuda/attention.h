@@ -20,21 +20,24 @@ class Attention {
 
   void Forward(const Launch& launch, const AttentionArgs& args);
   void Backward(const Launch& launch, const AttentionArgs& args, const Tensor& d_out,
-                const QkvGradient& d_qkv);
+                const Qkv& d_qkv);
 
  private:
   struct Workspace {
     int length = 0;
     // The most samples that one call of cuDNN takes.
     int batch = 0;
-    AttentionPointers slots;
+    SampleIndex index;
+    AttentionTensors slots;
     void* cudnn = nullptr;
     int64_t cudnn_bytes = 0;
     int64_t bytes = 0;
   };
 
   Workspace Divide(const OpLimits& limits, void* memory) const;
-  void Run(const Launch& launch, const AttentionArgs& args, int first, AttentionPointers pointers);
+  void Run(const Launch& launch, const Packing& packing, const AttentionTensors& tensors);
+  void RunGraph(const Launch& launch, const Packing& packing, int first,
+                const AttentionTensors& tensors);
 
   Stream& stream_;
   bool in_place_;

@@ -14,24 +14,16 @@ namespace {
 namespace fe = cudnn_frontend;
 using Node = std::shared_ptr<fe::graph::Tensor_attributes>;
 
-enum Id : int64_t {
-  // Far above the ids that the frontend gives its own tensors, since a graph uses only some.
-  kQuery = 1 << 20,
-  kKey,
-  kValue,
-  kOut,
-  kLogSumExp,
-  kDOut,
-  kDQuery,
-  kDKey,
-  kDValue,
-  kQueryLengths,
+enum IndexArray {
+  kQueryLengths = kDValue + 1,
   kKeyLengths,
-  kQkvOffsets,
   kQueryOffsets,
   kKvOffsets,
-  kHeadOffsets,
+  kHeadOffsets
 };
+
+// Far above the ids that the frontend gives its own tensors, since a graph uses only some of ours.
+constexpr int64_t Uid(int tensor) { return (1 << 20) + tensor; }
 
 class Builder {
  public:
@@ -40,9 +32,9 @@ class Builder {
     graph.set_io_data_type(fe::DataType_t::BFLOAT16)
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
-    query_ = Heads(Input(), kQuery, shape_.heads, shape_.qkv_width(), kQkvOffsets);
-    key_ = Heads(Input(), kKey, shape_.kv_heads, shape_.qkv_width(), kQkvOffsets);
-    value_ = Heads(Input(), kValue, shape_.kv_heads, shape_.qkv_width(), kQkvOffsets);
+    query_ = QueryHeads(Input(), kQuery);
+    key_ = KvHeads(Input(), kKey);
+    value_ = KvHeads(Input(), kValue);
   }
 
   void Forward() {
@@ -61,10 +53,9 @@ class Builder {
     auto [d_query, d_key, d_value] =
         graph_.sdpa_backward(query_, key_, value_, QueryHeads(Input(), kOut),
                              QueryHeads(Input(), kDOut), Statistics(Input()), options);
-    // Three dense matrices, because cuDNN's FP32 and per-head workspaces copy their strides.
     QueryHeads(d_query, kDQuery)->set_output(true);
-    Heads(d_key, kDKey, shape_.kv_heads, shape_.kv_width(), kKvOffsets)->set_output(true);
-    Heads(d_value, kDValue, shape_.kv_heads, shape_.kv_width(), kKvOffsets)->set_output(true);
+    KvHeads(d_key, kDKey)->set_output(true);
+    KvHeads(d_value, kDValue)->set_output(true);
   }
 
  private:
@@ -72,36 +63,40 @@ class Builder {
 
   Node Input() { return graph_.tensor(fe::graph::Tensor_attributes()); }
 
-  Node Array(Id id, int64_t size, fe::DataType_t type) {
+  Node Array(IndexArray id, int64_t size, fe::DataType_t type) {
     Node& node = arrays_[id];
     if (node == nullptr) {
       node = Input();
-      node->set_uid(id).set_dim({size, 1, 1, 1}).set_stride({1, 1, 1, 1}).set_data_type(type);
+      node->set_uid(Uid(id)).set_dim({size, 1, 1, 1}).set_stride({1, 1, 1, 1}).set_data_type(type);
     }
     return node;
   }
 
-  Node Ragged(Node node, Id offsets) {
+  Node Ragged(Node node, IndexArray offsets) {
     if (packed())
       node->set_ragged_offset(Array(offsets, problem_.batch + 1, fe::DataType_t::INT64));
     return node;
   }
 
-  Node Heads(const Node& node, Id id, int64_t heads, int64_t width, Id offsets) {
-    node->set_uid(id)
+  Node Heads(const Node& node, AttentionTensor id, int64_t heads, IndexArray offsets) {
+    const int64_t width = heads * shape_.head_dim;
+    node->set_uid(Uid(id))
         .set_dim({problem_.batch, heads, problem_.length, shape_.head_dim})
         .set_stride({problem_.length * width, shape_.head_dim, width, 1});
     return Ragged(node, offsets);
   }
 
-  Node QueryHeads(const Node& node, Id id) {
-    return Heads(node, id, shape_.heads, shape_.query_width(), kQueryOffsets);
+  Node QueryHeads(const Node& node, AttentionTensor id) {
+    return Heads(node, id, shape_.heads, kQueryOffsets);
+  }
+  Node KvHeads(const Node& node, AttentionTensor id) {
+    return Heads(node, id, shape_.kv_heads, kKvOffsets);
   }
 
   Node Statistics(const Node& node) {
     const int64_t heads = shape_.heads;
     const int64_t length = problem_.length;
-    node->set_uid(kLogSumExp)
+    node->set_uid(Uid(kLogSumExp))
         .set_data_type(fe::DataType_t::FLOAT)
         .set_dim({problem_.batch, heads, length, 1})
         .set_stride({heads * length, packed() ? 1 : length, packed() ? heads : 1, 1});
@@ -124,7 +119,7 @@ class Builder {
   const AttentionProblem& problem_;
   const AttentionShape& shape_;
   fe::graph::Graph& graph_;
-  std::unordered_map<Id, Node> arrays_;
+  std::unordered_map<IndexArray, Node> arrays_;
   Node query_, key_, value_;
 };
 
@@ -144,7 +139,7 @@ absl::StatusOr<AttentionGraph> AttentionGraph::Build(cudnnHandle_t handle,
                                                      const AttentionProblem& problem,
                                                      int64_t workspace_bytes) {
   AttentionGraph result;
-  result.problem_ = problem;
+
   result.graph_ = std::make_shared<fe::graph::Graph>();
   const absl::Status status = StatusOf([&] {
     Builder builder(problem, *result.graph_);
@@ -159,25 +154,14 @@ absl::StatusOr<AttentionGraph> AttentionGraph::Build(cudnnHandle_t handle,
   return result;
 }
 
-absl::Status AttentionGraph::Run(cudnnHandle_t handle, const AttentionPointers& pointers,
-                                 void* workspace) const {
-  const SampleIndex& index = pointers.index;
-  auto* key = static_cast<uint16_t*>(pointers.qkv) + problem_.shape.query_width();
-  std::unordered_map<int64_t, void*> addresses = {{kQuery, pointers.qkv},
-                                                  {kKey, key},
-                                                  {kValue, key + problem_.shape.kv_width()},
-                                                  {kOut, pointers.out},
-                                                  {kLogSumExp, pointers.log_sum_exp},
-                                                  {kDOut, pointers.d_out},
-                                                  {kDQuery, pointers.d_query},
-                                                  {kDKey, pointers.d_key},
-                                                  {kDValue, pointers.d_value},
-                                                  {kQueryLengths, index.lengths},
-                                                  {kKeyLengths, index.lengths},
-                                                  {kQkvOffsets, index.qkv_offsets},
-                                                  {kQueryOffsets, index.query_offsets},
-                                                  {kKvOffsets, index.kv_offsets},
-                                                  {kHeadOffsets, index.head_offsets}};
+absl::Status AttentionGraph::Run(cudnnHandle_t handle, const SampleIndex& index,
+                                 const AttentionTensors& tensors, void* workspace) const {
+  std::unordered_map<int64_t, void*> addresses = {{Uid(kQueryLengths), index.lengths},
+                                                  {Uid(kKeyLengths), index.lengths},
+                                                  {Uid(kQueryOffsets), index.query_offsets},
+                                                  {Uid(kKvOffsets), index.kv_offsets},
+                                                  {Uid(kHeadOffsets), index.head_offsets}};
+  for (int id = 0; id < std::ssize(tensors); ++id) addresses[Uid(id)] = tensors[id].data;
   return StatusOf([&] { return graph_->execute(handle, addresses, workspace); });
 }
 

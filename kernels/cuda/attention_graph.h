@@ -2,6 +2,7 @@
 
 #include <cudnn.h>
 
+#include <array>
 #include <memory>
 
 #include "absl/status/statusor.h"
@@ -22,17 +23,9 @@ struct AttentionProblem {
   bool backward = false;
 };
 
-// Forward leaves the gradients null.
-struct AttentionPointers {
-  SampleIndex index;
-  void* qkv = nullptr;
-  void* out = nullptr;
-  void* log_sum_exp = nullptr;
-  void* d_out = nullptr;
-  void* d_query = nullptr;
-  void* d_key = nullptr;
-  void* d_value = nullptr;
-};
+// The tensors of a graph, in the order of `AttentionTensors`. Forward has the first five.
+enum AttentionTensor { kQuery, kKey, kValue, kOut, kLogSumExp, kDOut, kDQuery, kDKey, kDValue };
+using AttentionTensors = std::array<Tensor, kDValue + 1>;
 
 // One direction of cuDNN's attention, compiled for fixed sizes; the lengths are data. This class
 // keeps the frontend's slow headers and its exceptions in one file.
@@ -41,10 +34,10 @@ class AttentionGraph {
   static absl::StatusOr<AttentionGraph> Build(cudnnHandle_t handle, const AttentionProblem& problem,
                                               int64_t workspace_bytes);
 
-  absl::Status Run(cudnnHandle_t handle, const AttentionPointers& pointers, void* workspace) const;
+  absl::Status Run(cudnnHandle_t handle, const SampleIndex& index, const AttentionTensors& tensors,
+                   void* workspace) const;
 
  private:
-  AttentionProblem problem_;
   std::shared_ptr<cudnn_frontend::graph::Graph> graph_;
 };
 

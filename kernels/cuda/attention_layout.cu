@@ -16,7 +16,7 @@ __global__ void IndexKernel(const AttentionShape shape, const Packing packing, i
   const int64_t start = StartOf(packing, sample);
   index.lengths[slot] =
       sample < packing.samples ? StartOf(packing, sample + 1) - start : spare_length;
-  index.qkv_offsets[slot] = start * shape.qkv_width();
+
   index.query_offsets[slot] = start * shape.query_width();
   index.kv_offsets[slot] = start * shape.kv_width();
   index.head_offsets[slot] = start * shape.heads;

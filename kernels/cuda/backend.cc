@@ -34,7 +34,7 @@ int64_t PartialSumBytes(const OpLimits& limits) {
 class CudaBackend final : public Backend {
  public:
   CudaBackend(const cudaDeviceProp& card, const CudaOptions& options)
-      : products_(stream_),
+      : products_(stream_, AlgorithmCache(options.cache_folder, card.name)),
         // cuDNN's frontend has no packed backward for the desktop cards after Hopper either.
         attention_(stream_,
                    (card.major == 9 || card.major == 10) && !options.force_padded_attention),
@@ -108,7 +108,7 @@ class CudaBackend final : public Backend {
   }
   void Attention(const AttentionArgs& args) override { attention_.Forward(launch_, args); }
   void AttentionBackward(const AttentionArgs& forward, const Tensor& d_out,
-                         const QkvGradient& d_qkv) override {
+                         const Qkv& d_qkv) override {
     attention_.Backward(launch_, forward, d_out, d_qkv);
   }
   void SwiGlu(const Tensor& gate_up, const Operand& out) override {

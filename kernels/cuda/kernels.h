@@ -50,8 +50,7 @@ void StorePartialSums(const Launch& launch, int rows, const GradientSink& sink);
 struct SampleIndex {
   int batch = 0;
   int32_t* lengths = nullptr;
-  // Where each sample starts, in values, in matrices of four widths.
-  int64_t* qkv_offsets = nullptr;
+  // Where each sample starts, in values, in matrices of three widths.
   int64_t* query_offsets = nullptr;
   int64_t* kv_offsets = nullptr;
   int64_t* head_offsets = nullptr;

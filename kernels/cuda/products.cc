@@ -1,6 +1,10 @@
 #include "kernels/cuda/products.h"
 
+#include <algorithm>
+#include <bit>
+
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 
 // cuBLASLt is column-major, so it sees each of our matrices transposed and computes
 // out^T = right * left^T: its A is our right factor, and its B our left.
@@ -23,7 +27,15 @@ cudaDataType_t CudaType(DType dtype) {
   }
 }
 
-std::array<int64_t, 9> KeyOf(const ProductArgs& args) {
+// Hopper's FP8 tensor cores keep about 14 bits of a partial sum, and moving it to FP32 as it goes
+// costs up to a fifth of the speed. The error of not doing so grows with the number of terms, so
+// backward does without only for sums no longer than those of forward in common models.
+bool AccumulatesFast(const ProductArgs& args) {
+  return IsFp8(args.left.matrix.dtype) &&
+         (args.role == ProductRole::kForward || args.left.depth() <= 8192);
+}
+
+std::array<int64_t, 10> KeyOf(const ProductArgs& args) {
   const auto format = [](const Tensor& tensor) { return static_cast<int64_t>(tensor.dtype); };
   return {args.out.rows,
           args.out.cols,
@@ -33,12 +45,25 @@ std::array<int64_t, 9> KeyOf(const ProductArgs& args) {
           format(args.left.matrix),
           format(args.right.matrix),
           format(args.out),
-          args.fast_accumulation};
+          static_cast<int64_t>(args.role),
+          AccumulatesFast(args)};
 }
+
+// Products of one kind differ only in their number of tokens, by up to a half.
+std::string KindOf(const ProductArgs& args) {
+  std::array key = KeyOf(args);
+  int64_t& tokens = key[args.role == ProductRole::kWeightGradient ? 2 : 0];
+  tokens = RoundUp(tokens, DivideUp(std::bit_floor<uint64_t>(tokens), 2));
+  return absl::StrJoin(key, ",");
+}
+
+// Smaller products take too little time for their algorithm to matter.
+constexpr double kLeastTimedFlops = 2e10;
 
 }  // namespace
 
-Products::Products(Stream& stream) : stream_(stream) {
+Products::Products(Stream& stream, AlgorithmCache cache)
+    : stream_(stream), cache_(std::move(cache)) {
   cublasLtHandle_t handle = nullptr;
   Check(cublasLtCreate(&handle), "starting cuBLASLt");
   handle_.reset(handle);
@@ -69,7 +94,7 @@ Products::Layout Products::MakeLayout(const Tensor& tensor) {
   return Layout(layout);
 }
 
-Products::Plan Products::MakePlan(const ProductArgs& args) {
+Products::Plan Products::Describe(const ProductArgs& args) {
   cublasLtMatmulDesc_t operation = nullptr;
   Check(cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F),
         "describing a product");
@@ -77,11 +102,12 @@ Products::Plan Products::MakePlan(const ProductArgs& args) {
             MakeLayout(args.right.matrix), MakeLayout(args.out)};
   Set(plan, CUBLASLT_MATMUL_DESC_TRANSA, args.right.transposed ? CUBLAS_OP_N : CUBLAS_OP_T);
   Set(plan, CUBLASLT_MATMUL_DESC_TRANSB, args.left.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-  if (IsFp8(args.left.matrix.dtype)) {
-    Set(plan, CUBLASLT_MATMUL_DESC_FAST_ACCUM, static_cast<int8_t>(args.fast_accumulation));
-  }
+  if (AccumulatesFast(args)) Set(plan, CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
   SetScales(plan, args);
+  return plan;
+}
 
+std::vector<Products::Algorithm> Products::Suggestions(const Plan& plan) {
   cublasLtMatmulPreferenceOpaque_t preference;
   const uint64_t workspace_bytes = kWorkspaceBytes;
   // A product that is split along its sum must add the parts in FP32.
@@ -91,33 +117,94 @@ Products::Plan Products::MakePlan(const ProductArgs& args) {
                                        &workspace_bytes, sizeof(workspace_bytes));
   cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                                        &reductions, sizeof(reductions));
-  cublasLtMatmulHeuristicResult_t best{};
+  std::array<cublasLtMatmulHeuristicResult_t, 16> results{};
   int found = 0;
-  cublasLtMatmulAlgoGetHeuristic(handle_.get(), operation, plan.right.get(), plan.left.get(),
-                                 plan.out.get(), plan.out.get(), &preference, 1, &best, &found);
-  if (found == 0) {
+  cublasLtMatmulAlgoGetHeuristic(handle_.get(), plan.operation.get(), plan.right.get(),
+                                 plan.left.get(), plan.out.get(), plan.out.get(), &preference,
+                                 results.size(), results.data(), &found);
+  std::vector<Algorithm> algorithms(found);
+  for (int i = 0; i < found; ++i) algorithms[i] = results[i].algo;
+  return algorithms;
+}
+
+bool Products::CanRun(const Plan& plan, const Algorithm& algorithm) {
+  cublasLtMatmulHeuristicResult_t result{};
+  return cublasLtMatmulAlgoCheck(handle_.get(), plan.operation.get(), plan.right.get(),
+                                 plan.left.get(), plan.out.get(), plan.out.get(), &algorithm,
+                                 &result) == CUBLAS_STATUS_SUCCESS &&
+         result.workspaceSize <= kWorkspaceBytes;
+}
+
+Products::Algorithm Products::Fastest(const Plan& plan, ProductArgs args,
+                                      const std::vector<Algorithm>& algorithms, void* workspace) {
+  // All but the first of a step's weight gradients accumulate.
+  if (args.role == ProductRole::kWeightGradient) args.addend = args.out;
+  const auto time = [&](size_t index, int repeats) {
+    return stream_.Time([&] {
+      for (int i = 0; i < repeats; ++i) Launch(plan, args, algorithms[index], workspace);
+    });
+  };
+  // The first launch of each loads its kernel.
+  std::vector<std::pair<double, size_t>> field;
+  for (size_t index = 0; index < algorithms.size(); ++index) {
+    time(index, 1);
+    field.emplace_back(0, index);
+  }
+  // The card's clock follows its power draw, so the candidates take turns, in rounds that drop the
+  // slowest, with a few milliseconds each.
+  const int repeats = 1 + static_cast<int>(4e-3 / std::max(time(0, 1), 1e-5));
+  for (const size_t kept : {6, 4, 3, 2, 2, 1}) {
+    for (auto& [seconds, index] : field) seconds += time(index, repeats);
+    std::sort(field.begin(), field.end());
+    field.resize(std::min(kept, field.size()));
+  }
+  return algorithms[field.front().second];
+}
+
+Products::Algorithm Products::Choose(const Plan& plan, const ProductArgs& args, void* workspace) {
+  const std::string kind = KindOf(args);
+  const Algorithm* known = cache_.Find(kind);
+  if (known != nullptr && CanRun(plan, *known)) return *known;
+
+  const std::vector<Algorithm> algorithms = Suggestions(plan);
+  if (algorithms.empty()) {
     stream_.Fail("planning a product",
                  absl::StrCat("cuBLASLt has no algorithm for ", args.out.rows, " x ", args.out.cols,
                               " x ", args.left.depth(), " in ", NameOf(args.left.matrix.dtype)));
+    return {};
   }
-  plan.algorithm = best.algo;
-  return plan;
+  // Timing would destroy a sum that is kept in place.
+  if (known != nullptr || args.addend.data == args.out.data ||
+      2.0 * args.out.size() * args.left.depth() < kLeastTimedFlops) {
+    return algorithms.front();
+  }
+  const Algorithm fastest = Fastest(plan, args, algorithms, workspace);
+  if (stream_.status().ok()) cache_.Add(kind, fastest);
+  return fastest;
 }
 
-void Products::Run(const ProductArgs& args, void* workspace) {
-  const auto [entry, is_new] = plans_.try_emplace(KeyOf(args));
-  Plan& plan = entry->second;
-  if (is_new) plan = MakePlan(args);
+void Products::Launch(const Plan& plan, const ProductArgs& args, const Algorithm& algorithm,
+                      void* workspace) {
   if (!stream_.status().ok()) return;
-  SetScales(plan, args);
   const float alpha = 1;
   const float beta = args.addend ? 1 : 0;
   Check(
       cublasLtMatmul(handle_.get(), plan.operation.get(), &alpha, args.right.matrix.data,
                      plan.right.get(), args.left.matrix.data, plan.left.get(), &beta,
                      args.addend ? args.addend.data : args.out.data, plan.out.get(), args.out.data,
-                     plan.out.get(), &plan.algorithm, workspace, kWorkspaceBytes, stream_.get()),
+                     plan.out.get(), &algorithm, workspace, kWorkspaceBytes, stream_.get()),
       "running a product");
+}
+
+void Products::Run(const ProductArgs& args, void* workspace) {
+  const auto [entry, is_new] = plans_.try_emplace(KeyOf(args));
+  Plan& plan = entry->second;
+  if (is_new) {
+    plan = Describe(args);
+    plan.algorithm = Choose(plan, args, workspace);
+  }
+  SetScales(plan, args);
+  Launch(plan, args, plan.algorithm, workspace);
 }
 
 }  // namespace octet::cuda

@@ -5,27 +5,30 @@
 #include <array>
 #include <map>
 
+#include "kernels/cuda/algorithm_cache.h"
 #include "kernels/cuda/stream.h"
 #include "kernels/ops.h"
 
 namespace octet::cuda {
 
-// Matrix products on cuBLASLt, with one plan for each shape.
+// Matrix products on cuBLASLt, with one plan for each shape. Its first suggestion can be a fifth
+// slower than another, so the first product of each kind times them all.
 class Products {
  public:
   // What cuBLASLt's documentation asks for on Hopper.
   static constexpr int64_t kWorkspaceBytes = 32 << 20;
 
-  explicit Products(Stream& stream);
+  Products(Stream& stream, AlgorithmCache cache);
 
   void Run(const ProductArgs& args, void* workspace);
 
  private:
+  using Algorithm = cublasLtMatmulAlgo_t;
   using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
   struct Plan {
     Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation;
     Layout left, right, out;
-    cublasLtMatmulAlgo_t algorithm{};
+    Algorithm algorithm{};
   };
 
   bool Check(cublasStatus_t result, const char* doing);
@@ -33,11 +36,20 @@ class Products {
   void Set(const Plan& plan, cublasLtMatmulDescAttributes_t attribute, const T& value);
   void SetScales(const Plan& plan, const ProductArgs& args);
   Layout MakeLayout(const Tensor& tensor);
-  Plan MakePlan(const ProductArgs& args);
+  Plan Describe(const ProductArgs& args);
+  std::vector<Algorithm> Suggestions(const Plan& plan);
+  bool CanRun(const Plan& plan, const Algorithm& algorithm);
+  // Leaves `args.out` undefined.
+  Algorithm Fastest(const Plan& plan, ProductArgs args, const std::vector<Algorithm>& algorithms,
+                    void* workspace);
+  Algorithm Choose(const Plan& plan, const ProductArgs& args, void* workspace);
+  void Launch(const Plan& plan, const ProductArgs& args, const Algorithm& algorithm,
+              void* workspace);
 
   Stream& stream_;
+  AlgorithmCache cache_;
   Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
-  std::map<std::array<int64_t, 9>, Plan> plans_;
+  std::map<std::array<int64_t, 10>, Plan> plans_;
 };
 
 }  // namespace octet::cuda

@@ -17,23 +17,38 @@ __device__ Floats Turn(const Rotation& rotation, int row, int pair, float sign, 
   return turned;
 }
 
-// A thread owns eight pairs, so it can work in place. Value heads are visited only for their bias.
-__global__ void __launch_bounds__(kThreads)
-    ForwardKernel(const __grid_constant__ RopeArgs args, int heads_visited) {
-  const AttentionShape& shape = args.rotation.shape;
-  const int half = shape.head_dim / 2;
-  const unsigned per_head = half / kVector;
-  const unsigned thread = blockIdx.x * kThreads + threadIdx.x;
-  const int row = thread / (per_head * heads_visited);
-  if (row >= args.rotation.packing.tokens) return;
-  const int head = thread / per_head % heads_visited;
-  const int pair = thread % per_head * kVector;
-  const int col = head * shape.head_dim + pair;
+// Where a column of the joint projection lies among the three matrices.
+struct Place {
+  __device__ Place(const Qkv& qkv, int joint_col) {
+    const int key_col = joint_col - qkv.query.cols;
+    const int value_col = key_col - qkv.key.cols;
+    rotated = value_col < 0;
+    matrix = key_col < 0 ? &qkv.query : rotated ? &qkv.key : &qkv.value;
+    col = key_col < 0 ? joint_col : rotated ? key_col : value_col;
+  }
 
-  Bf16* address = At<Bf16>(args.qkv, row, col);
-  Floats first = Load(address).Unpack();
-  Floats second = Load(address + half).Unpack();
-  if (args.bias) {
+  const Tensor* matrix;
+  int col;
+  bool rotated;
+};
+
+// A thread owns eight pairs.
+__global__ void __launch_bounds__(kThreads) ForwardKernel(const __grid_constant__ RopeArgs args) {
+  const int half = args.rotation.shape.head_dim / 2;
+  const unsigned per_row = args.qkv.cols / (2 * kVector);
+  const unsigned thread = blockIdx.x * kThreads + threadIdx.x;
+  const int row = thread / per_row;
+  if (row >= args.qkv.rows) return;
+  const int pair = thread % per_row * kVector % half;
+  const int col = thread % per_row * kVector / half * 2 * half + pair;
+  const Place place(args.rotated, col);
+
+  const bool live = row < args.rotation.packing.tokens;
+  const Bf16* source = At<Bf16>(args.qkv, row, col);
+  const Packed<Bf16> halves[] = {LoadIf(live, source), LoadIf(live, source + half)};
+  Floats first = halves[0].Unpack();
+  Floats second = halves[1].Unpack();
+  if (live && args.bias) {
     const Floats first_bias = Load(args.bias.as<float>() + col).Unpack();
     const Floats second_bias = Load(args.bias.as<float>() + col + half).Unpack();
 #pragma unroll
@@ -42,13 +57,14 @@ __global__ void __launch_bounds__(kThreads)
       second[j] += second_bias[j];
     }
   }
-  if (head < shape.heads + shape.kv_heads) {
+  if (live && place.rotated) {
     const Floats turned = Turn(args.rotation, row, pair, -1, first, second);
     second = Turn(args.rotation, row, pair, 1, second, first);
     first = turned;
   }
-  Store(address, first);
-  Store(address + half, second);
+  Bf16* target = At<Bf16>(*place.matrix, row, place.col);
+  Store(target, first);
+  Store(target + half, second);
 }
 
 // Writes the tile's column sums to its row of `partials`.
@@ -77,13 +93,7 @@ __global__ void __launch_bounds__(kThreads)
     BackwardKernel(const __grid_constant__ RopeBackwardArgs args, float* partials) {
   const AttentionShape& shape = args.rotation.shape;
   const Patch patch(args.d_qkv.rows(), args.d_qkv.cols());
-  const int key_col = patch.col - shape.query_width();
-  const int value_col = key_col - shape.kv_width();
-  const bool rotated = value_col < 0;
-  const Tensor& source = key_col < 0 ? args.d_rotated.query
-                         : rotated   ? args.d_rotated.key
-                                     : args.d_rotated.value;
-  const int col = key_col < 0 ? patch.col : rotated ? key_col : value_col;
+  const auto [source, col, rotated] = Place(args.d_rotated, patch.col);
   const int half = shape.head_dim / 2;
   const bool first_half = col % shape.head_dim < half;
 
@@ -92,7 +102,7 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
   for (int i = 0; i < kPatchRows; ++i) {
     live[i] = patch.Inside(i) && patch.row + i < args.rotation.packing.tokens;
-    const Bf16* address = At<Bf16>(source, patch.row + i, col);
+    const Bf16* address = At<Bf16>(*source, patch.row + i, col);
     own[i] = LoadIf(live[i], address);
     partner[i] = LoadIf(live[i] && rotated, address + (first_half ? half : -half));
   }
@@ -121,10 +131,7 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 void Rope(const Launch& launch, const RopeArgs& args) {
-  const AttentionShape& shape = args.rotation.shape;
-  const int heads = shape.heads + (args.bias ? 2 : 1) * shape.kv_heads;
-  const int64_t threads = args.qkv.rows * heads * (shape.head_dim / 2 / kVector);
-  ForwardKernel<<<BlocksFor(threads), kThreads, 0, launch.stream>>>(args, heads);
+  ForwardKernel<<<BlocksFor(args.qkv.size() / (2 * kVector)), kThreads, 0, launch.stream>>>(args);
 }
 
 void RopeBackward(const Launch& launch, const RopeBackwardArgs& args) {

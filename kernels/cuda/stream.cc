@@ -58,22 +58,33 @@ absl::Status Stream::Download(const void* device, int64_t bytes, void* host) {
   return Synchronize();
 }
 
-void Stream::Mark() {
-  marks_.push_back(MakeEvent(cudaEventDefault));
-  Check(cudaEventRecord(marks_.back().get(), get()), "timing an op");
+Stream::Event Stream::Now() {
+  Event event = MakeEvent(cudaEventDefault);
+  Check(cudaEventRecord(event.get(), get()), "timing");
+  return event;
 }
+
+double Stream::SecondsBetween(const Event& begin, const Event& end) {
+  float milliseconds = 0;
+  Check(cudaEventSynchronize(end.get()), "running kernels");
+  Check(cudaEventElapsedTime(&milliseconds, begin.get(), end.get()), "timing");
+  return milliseconds / 1e3;
+}
+
+double Stream::Time(const std::function<void()>& work) {
+  const Event begin = Now();
+  work();
+  return SecondsBetween(begin, Now());
+}
+
+void Stream::Mark() { marks_.push_back(Now()); }
 
 absl::StatusOr<std::vector<double>> Stream::TakeIntervals() {
   const std::vector<Event> marks = std::exchange(marks_, {});
-  if (!Synchronize().ok()) return status_;
   std::vector<double> seconds;
-  for (size_t i = 1; i < marks.size(); ++i) {
-    float milliseconds = 0;
-    if (!Check(cudaEventElapsedTime(&milliseconds, marks[i - 1].get(), marks[i].get()), "timing")) {
-      return status_;
-    }
-    seconds.push_back(milliseconds / 1e3);
-  }
+  for (size_t i = 1; i < marks.size(); ++i)
+    seconds.push_back(SecondsBetween(marks[i - 1], marks[i]));
+  if (!status_.ok()) return status_;
   return seconds;
 }
 

@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <string_view>
 #include <type_traits>
@@ -41,6 +42,8 @@ class Stream {
   void Upload(const void* host, int64_t bytes, void* device);
   absl::Status Download(const void* device, int64_t bytes, void* host);
 
+  // Waits for `work`, which launches on this stream, and returns the seconds that it took.
+  double Time(const std::function<void()>& work);
   void Mark();
   absl::StatusOr<std::vector<double>> TakeIntervals();
 
@@ -54,6 +57,8 @@ class Stream {
   static constexpr int64_t kSlotBytes = 4 << 20;
 
   Event MakeEvent(unsigned flags);
+  Event Now();
+  double SecondsBetween(const Event& begin, const Event& end);
 
   absl::Status status_;
   Owned<cudaStream_t, cudaStreamDestroy> stream_;

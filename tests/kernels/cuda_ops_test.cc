@@ -48,6 +48,17 @@ Packing MakePacking(Side& side, const std::vector<int32_t>& lengths, int64_t row
           side.Indices(positions)};
 }
 
+Qkv NormalQkv(Side& side, const AttentionShape& shape, int64_t rows) {
+  return {side.Normal(kBF16, rows, shape.query_width()), side.Normal(kBF16, rows, shape.kv_width()),
+          side.Normal(kBF16, rows, shape.kv_width())};
+}
+
+void ExpectQkv(Side& side, const Qkv& qkv, int64_t rows, double slack) {
+  side.Expect("query", qkv.query.FirstRows(rows), slack);
+  side.Expect("key", qkv.key.FirstRows(rows), slack);
+  side.Expect("value", qkv.value.FirstRows(rows), slack);
+}
+
 TEST_F(CudaOps, FillNormalAndZero) {
   ExpectTwins([](Side& side) {
     for (const DType dtype : {kF32, kBF16}) {
@@ -127,15 +138,28 @@ TEST_F(CudaOps, ProductsOfALinearLayer) {
       const Tensor d_x = side.Blank(kBF16, 144, 208);
       LinearInputGradient(side.ops, d_out, weight, d_x);
       side.Expect("d_x", d_x, slack);
+      // cuBLASLt may round a product before it adds it in place, so these sums do not cancel.
       for (const DType dtype : {kF32, kBF16}) {
-        for (const GradientSink& sink : {GradientSink{side.Blank(dtype, 336, 208), false},
-                                         GradientSink{side.Normal(dtype, 336, 208, 10), true}}) {
+        for (const GradientSink& sink :
+             {GradientSink{side.Blank(dtype, 336, 208), false},
+              GradientSink{side.Normal(dtype, 336, 208, 10, 100), true}}) {
           LinearWeightGradient(side.ops, d_out, x, sink);
           side.Expect("d_weight", sink.tensor, slack);
         }
       }
     });
   }
+}
+
+TEST_F(CudaOps, AProductThatIsLargeEnoughToBeTimedGivesItsResultOnce) {
+  ExpectTwins([](Side& side) {
+    side.Prepare({.rows = 1, .samples = 1, .sample_length = 1});
+    const Tensor x = side.Normal(kBF16, 2176, 2304);
+    const Tensor d_weight = side.Blank(kF32, 2304, 2304);
+    LinearWeightGradient(side.ops, {x}, {x}, {d_weight, false});
+    LinearWeightGradient(side.ops, {x.FirstRows(2160)}, {x.Rows(16, 2160)}, {d_weight, true});
+    side.Expect("d_weight", d_weight, 1e-3);
+  });
 }
 
 TEST_F(CudaOps, RmsNorm) {
@@ -181,17 +205,14 @@ TEST_F(CudaOps, RopeForwardAndBackward) {
                                  side.Normal(kF32, 101, shape.head_dim)};
       const int64_t width = shape.qkv_width();
       const bool biased = shape.head_dim == 16;
-      const RopeArgs forward = {rotation, biased ? side.Normal(kF32, 1, width) : Tensor{},
-                                side.Normal(kBF16, 144, width)};
+      const RopeArgs forward = {rotation, side.Normal(kBF16, 144, width),
+                                biased ? side.Normal(kF32, 1, width) : Tensor{},
+                                NormalQkv(side, shape, 144)};
       side.ops.Rope(forward);
-      side.Expect("qkv", forward.qkv);
+      ExpectQkv(side, forward.rotated, 144, 1e-5);
 
       const RopeBackwardArgs backward = {
-          rotation,
-          {side.Normal(kBF16, 144, shape.query_width()), side.Normal(kBF16, 144, shape.kv_width()),
-           side.Normal(kBF16, 144, shape.kv_width())},
-          make(144, width),
-          {forward.bias, true}};
+          rotation, NormalQkv(side, shape, 144), make(144, width), {forward.bias, true}};
       side.ops.RopeBackward(backward);
       side.Expect("d_qkv", backward.d_qkv);
       if (biased) side.Expect("d_bias", backward.d_bias.tensor);
@@ -279,11 +300,11 @@ void ExpectAttentionTwins(const AttentionShape& shape, const std::vector<int32_t
         constexpr int64_t kRows = 512;
         side.Prepare({640, 40, 201, 0, shape});
         const AttentionArgs args = {
-            shape, MakePacking(side, lengths, kRows), side.Normal(kBF16, kRows, shape.qkv_width()),
+            shape, MakePacking(side, lengths, kRows), NormalQkv(side, shape, kRows),
             side.Blank(kBF16, kRows, shape.query_width()), side.Blank(kF32, kRows, shape.heads)};
-        const QkvGradient d_qkv = {side.Blank(kBF16, kRows, shape.query_width()),
-                                   side.Blank(kBF16, kRows, shape.kv_width()),
-                                   side.Blank(kBF16, kRows, shape.kv_width())};
+        const Qkv d_qkv = {side.Blank(kBF16, kRows, shape.query_width()),
+                           side.Blank(kBF16, kRows, shape.kv_width()),
+                           side.Blank(kBF16, kRows, shape.kv_width())};
         side.ops.Attention(args);
         side.ops.AttentionBackward(args, side.Normal(kBF16, kRows, shape.query_width()), d_qkv);
         // cuDNN rounds the weights and their gradients to BF16 before it sums them. At the start
@@ -292,15 +313,16 @@ void ExpectAttentionTwins(const AttentionShape& shape, const std::vector<int32_t
         const int64_t tokens = args.packing.tokens;
         side.Expect("out", args.out, kSlack);
         side.Expect("log_sum_exp", args.log_sum_exp.FirstRows(tokens), 1e-4);
-        side.Expect("d_query", d_qkv.query.FirstRows(tokens), kSlack);
-        side.Expect("d_key", d_qkv.key.FirstRows(tokens), kSlack);
-        side.Expect("d_value", d_qkv.value.FirstRows(tokens), kSlack);
+        ExpectQkv(side, d_qkv, tokens, kSlack);
       },
       padded);
 }
 
 TEST_F(CudaOps, AttentionOverPackedSamples) {
   ExpectAttentionTwins({6, 2, 128}, {201, 2, 129, 37, 64}, false);
+}
+
+TEST_F(CudaOps, AttentionOverManySamplesWithSmallHeads) {
   ExpectAttentionTwins({2, 2, 16}, std::vector<int32_t>(32, 16), false);
 }
 

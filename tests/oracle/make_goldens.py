@@ -21,6 +21,7 @@ from typing import Any
 import torch
 import transformers
 import yaml
+from torchao.float8 import Float8LinearConfig, convert_to_float8_training
 from transformers import AutoConfig, AutoModelForCausalLM
 
 STEPS = 10
@@ -212,6 +213,7 @@ def train(folder: Path, rows: list[Row], schedule: dict[str, Any]) -> dict[str, 
         "first_sample_token_losses": token_losses(model, rows[0]).tolist(),
         "first_sample_logits_last_position": logits_of(model, rows[0])[-1].tolist(),
         "initial_weight_norms": weight_norms(model),
+        "bf16_and_fp8_gradient_errors": narrow_gradient_errors(folder, rows),
     }
     optimizer, scheduler = make_optimizer(model, schedule)
     for step in range(STEPS):
@@ -233,6 +235,22 @@ def train(folder: Path, rows: list[Row], schedule: dict[str, Any]) -> dict[str, 
         scheduler.step()
         optimizer.zero_grad()
     return expected | {"final_weight_norms": weight_norms(model)}
+
+
+def narrow_gradient_errors(folder: Path, rows: list[Row]) -> list[float]:
+    """How far the whole gradient is from FP32's, in PyTorch's BF16 and in torchao's FP8."""
+
+    def gradient(dtype: torch.dtype, fp8: bool = False) -> torch.Tensor:
+        model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+        if fp8:
+            recipe = Float8LinearConfig(emulate=True, pad_inner_dim=True)
+            convert_to_float8_training(model.model.layers, config=recipe)
+        parts = [torch.autograd.grad(token_losses(model, r).sum(), model.parameters()) for r in rows]
+        return torch.stack([torch.cat([g.flatten().float() for g in p]) for p in parts]).sum(0)
+
+    exact = gradient(torch.float32)
+    narrow = [gradient(torch.bfloat16), gradient(torch.bfloat16, fp8=True)]
+    return [((other - exact).norm() / exact.norm()).item() for other in narrow]
 
 
 def weight_norms(model: Any) -> dict[str, float]:

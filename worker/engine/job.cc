@@ -6,6 +6,7 @@
 #include <future>
 
 #include "absl/strings/str_format.h"
+#include "common/printable.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/cuda_plugin.h"
 #include "worker/engine/output_folder.h"
@@ -36,7 +37,7 @@ ProgressFn ProgressEvents(const EventFn& emit) {
 }
 
 absl::StatusOr<std::unique_ptr<Backend>> OpenBackend(const v1::RankStart& start) {
-  if (start.has_gpu()) return OpenCudaBackend({.ordinal = start.gpu()});
+  if (start.has_gpu()) return OpenCudaBackend({start.gpu(), CacheFolder()});
   return MakeCpuBackend(start.threads());
 }
 
@@ -112,7 +113,8 @@ v1::RankResult RunJob(const v1::RankStart& start, const EventFn& emit) {
     return result;
   }
   const absl::Status& status = summary.status();
-  result.mutable_failure()->set_message(std::string(status.message()));
+  result.mutable_failure()->set_message(
+      Printable({status.message().data(), status.message().size()}));
   result.mutable_failure()->set_code(IsInputError(status)      ? v1::ERROR_CODE_INVALID_INPUT
                                      : absl::IsAborted(status) ? v1::ERROR_CODE_DIVERGED
                                                                : v1::ERROR_CODE_SYSTEM);

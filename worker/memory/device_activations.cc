@@ -30,7 +30,7 @@ LayerGradients TakeGradients(Arena& arena, const ModelConfig& config, const Prec
   };
 }
 
-// All but the input and the output. `shared` is absent unless the products run in FP8.
+// What a layer does not share with others. `shared` is absent unless the products run in FP8.
 LayerActivations TakeLayer(Arena& arena, const ModelConfig& config, DType dtype, int64_t rows,
                            const Tensor& shared) {
   const auto tensor = [&](int64_t cols) { return arena.Take(dtype, rows, cols); };
@@ -44,7 +44,8 @@ LayerActivations TakeLayer(Arena& arena, const ModelConfig& config, DType dtype,
   return {
       .attention_inverse_rms = arena.Take(DType::kF32, rows, 1),
       .attention_in = operand(config.hidden_size),
-      .qkv = tensor(config.qkv_width()),
+      .rotated = {tensor(config.query_width()), tensor(config.kv_width()),
+                  tensor(config.kv_width())},
       .log_sum_exp = arena.Take(DType::kF32, rows, config.heads),
       .attended = tensor(config.query_width()),
       .attended_operand = shared ? operand(config.query_width()) : Operand{},
@@ -72,12 +73,14 @@ DeviceActivations::DeviceActivations(Backend& backend, Arena& arena, const Model
   const int64_t widest =
       std::max({config.hidden_size, config.intermediate_size, config.query_width()});
   const Tensor shared = precision.fp8 ? arena.Take(DType::kE4M3, rows, widest) : Tensor{};
+  const Tensor qkv = arena.Take(precision.activations, rows, config.qkv_width());
   Tensor residual = arena.Take(precision.activations, rows, config.hidden_size);
   for (int layer = 0; layer < config.layers; ++layer) {
     // The layers that are computed again use the room of the first one that is not.
     layers_[layer] = layer > 0 && layer <= recomputed_layers
                          ? layers_[0]
                          : TakeLayer(arena, config, precision.activations, rows, shared);
+    layers_[layer].qkv = qkv;
     layers_[layer].input = residual;
     residual = arena.Take(precision.activations, rows, config.hidden_size);
     layers_[layer].output = residual;
@@ -86,9 +89,9 @@ DeviceActivations::DeviceActivations(Backend& backend, Arena& arena, const Model
 
 LayerActivations DeviceActivations::ForForward(int layer, int64_t rows) {
   LayerActivations view = layers_[layer];
-  for (Tensor* tensor :
-       {&view.input, &view.attention_inverse_rms, &view.qkv, &view.log_sum_exp, &view.attended,
-        &view.middle, &view.mlp_inverse_rms, &view.gate_up, &view.output}) {
+  for (Tensor* tensor : {&view.input, &view.attention_inverse_rms, &view.qkv, &view.rotated.query,
+                         &view.rotated.key, &view.rotated.value, &view.log_sum_exp, &view.attended,
+                         &view.middle, &view.mlp_inverse_rms, &view.gate_up, &view.output}) {
     tensor->rows = rows;
   }
   const auto bind = [&](int product, Operand& operand) {

@@ -12,7 +12,8 @@ struct LayerActivations {
   Tensor input;
   Tensor attention_inverse_rms;
   Operand attention_in;
-  Tensor qkv;
+  Tensor qkv;  // backward does not read it
+  Qkv rotated;
   Tensor log_sum_exp;
   Tensor attended;
   Operand attended_operand;
@@ -35,7 +36,7 @@ struct LayerGradients {
   Tensor d_normed;
   Operand d_middle;
   Tensor d_attended;
-  QkvGradient d_rotated;
+  Qkv d_rotated;
   Operand d_qkv;
 };
 

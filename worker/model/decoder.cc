@@ -73,9 +73,10 @@ void Decoder::ComputeActivations(int layer, const Packing& packing, const LayerA
   Norm(ids.attention_norm, saved.input, saved.attention_inverse_rms, saved.attention_in);
   Project(ids.qkv, saved.attention_in, saved.qkv);
   backend_.Rope({{shape_, packing, rope_table_},
+                 saved.qkv,
                  Borrowed(weights_, ids.qkv_bias, Pass::kForward).tensor(),
-                 saved.qkv});
-  backend_.Attention({shape_, packing, saved.qkv, saved.attended, saved.log_sum_exp});
+                 saved.rotated});
+  backend_.Attention({shape_, packing, saved.rotated, saved.attended, saved.log_sum_exp});
   const Operand attended = ToOperand(backend_, saved.attended, saved.attended_operand);
   Project(ids.attention_out, attended, saved.middle, saved.input);
 
@@ -103,7 +104,7 @@ void Decoder::LayerBackward(int layer, const Packing& packing, const Tensor& d_r
   WeightGradient(ids.attention_out, d_middle,
                  saved.attended_operand ? saved.attended_operand : Operand{saved.attended});
   InputGradient(ids.attention_out, d_middle, room.d_attended);
-  backend_.AttentionBackward({shape_, packing, saved.qkv, saved.attended, saved.log_sum_exp},
+  backend_.AttentionBackward({shape_, packing, saved.rotated, saved.attended, saved.log_sum_exp},
                              room.d_attended, room.d_rotated);
   backend_.RopeBackward({{shape_, packing, rope_table_},
                          room.d_rotated,

@@ -183,18 +183,17 @@ class OnDevice : public ::testing::TestWithParam<std::string> {
 INSTANTIATE_TEST_SUITE_P(Engine, OnDevice, ::testing::Values("cpu", "cuda"),
                          [](const auto& info) { return info.param; });
 
-TEST_P(OnDevice, NarrowFormatsFollowTheFp32Gradient) {
+TEST_P(OnDevice, GradientsInNarrowFormatsErrAtMostTwiceAsMuchAsPyTorchs) {
   const Samples samples = Samples::Golden("qwen2");
   const Rig exact(Cpu(), "qwen2", Holding(512));
   const double loss = exact.Step(samples).loss;
-  // A value passes through some 25 roundings, which add up as five: of 2^-9 each in BF16, and of
-  // 2^-4 in FP8.
-  for (const auto& [precision, bound] :
-       {std::pair(Bf16(), 5 * 0x1p-8), {Fp8(false), 5 * 0x1p-4}, {Fp8(true), 5 * 0x1p-4}}) {
+  const std::vector<double> peers = Golden("qwen2", "bf16_and_fp8_gradient_errors");
+  for (const Precision& precision : {Bf16(), Fp8(false), Fp8(true)}) {
     const Rig rig(backend(), "qwen2", Holding(512, precision));
     for (int step = 0; step < 2; ++step) {
       EXPECT_NEAR(rig.Step(samples).loss, loss, 0.01 * loss);
-      EXPECT_LT(RelativeDistance(rig.Gradients(), exact.Gradients()), bound);
+      EXPECT_LT(RelativeDistance(rig.Gradients(), exact.Gradients()),
+                2 * peers[precision.fp8 ? 1 : 0]);
     }
   }
 }
