@@ -43,6 +43,9 @@ std::string EscapedForGlob(const std::string& text) {
 std::string ResolvePath(const std::string& name, const std::string& value, const fs::path& base) {
   const bool is_data = name == "data.train" || name == "data.eval";
   const bool may_be_on_hub = name == "model.path" || name == "model.tokenizer";
+  if (name == "data.chat_template" && !value.empty()) {
+    return (base / ExpandHome(value)).lexically_normal();
+  }
   if (value.empty() || !(is_data || may_be_on_hub || name == "output_dir")) return value;
   if (name == "model.tokenizer" && absl::AsciiStrToLower(value) == kBytesTokenizer) {
     return std::string(kBytesTokenizer);

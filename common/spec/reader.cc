@@ -119,7 +119,11 @@ class Binder {
       case FieldDescriptor::CPPTYPE_DOUBLE: {
         const std::optional<double> value = ParseReal(node.text);
         if (!value) return Expected("a finite number, such as 0.1 or 3e-4", node, name);
-        values.SetDouble(&section, field, *value);
+        if (field->is_repeated()) {
+          values.AddDouble(&section, field, *value);
+        } else {
+          values.SetDouble(&section, field, *value);
+        }
         return absl::OkStatus();
       }
       case FieldDescriptor::CPPTYPE_INT32: {

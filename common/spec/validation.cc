@@ -117,6 +117,27 @@ void CheckPlaces(const v1::JobSpec& spec, Rules& rules) {
   rules.Paths("data.eval", spec.data().eval());
 }
 
+void CheckData(const v1::DataSpec& data, Rules& rules) {
+  if (!data.chat_template().empty()) rules.Path("data.chat_template", data.chat_template());
+  const v1::ColumnsSpec& columns = data.columns();
+  std::vector<const FieldDescriptor*> roles;
+  columns.GetReflection()->ListFields(columns, &roles);
+  for (const FieldDescriptor* role : roles) {
+    const std::string name = "data.columns." + role->name();
+    const std::string column = columns.GetReflection()->GetString(columns, role);
+    rules.Text(name, column, NAME_MAX);
+    rules.Require(!column.empty(), name, "is empty; name a column, or remove the key");
+  }
+  rules.Require(data.train_weights().empty() || data.train_weights_size() == data.train_size(),
+                "data.train_weights",
+                absl::StrCat("has ", data.train_weights_size(), " numbers and data.train has ",
+                             data.train_size(), " entries; give one weight for each entry"));
+  for (const double weight : data.train_weights()) {
+    rules.Require(weight > 0 && weight <= kLargestFloat, "data.train_weights",
+                  absl::StrCat("has ", weight, "; each weight must be a finite number above 0"));
+  }
+}
+
 void CheckNumbers(Rules& rules) {
   // The upper bounds keep products of these counts inside 64 bits.
   constexpr int64_t kMostSteps = 1'000'000'000;
@@ -202,6 +223,7 @@ bool IsHubId(std::string_view text) {
 std::optional<SpecProblem> FindProblem(const v1::JobSpec& spec) {
   Rules rules(spec);
   CheckPlaces(spec, rules);
+  CheckData(spec.data(), rules);
   CheckNumbers(rules);
   CheckChoices(rules);
   CheckCombinations(spec, rules);
