@@ -15,7 +15,7 @@ function(generate_messages sources)
 endfunction()
 
 # The messages that a rank needs, free of gRPC.
-generate_messages(messages job_spec report rank)
+generate_messages(messages job_spec report task rank)
 octet_library(octet_proto SOURCES ${messages} DEPS protobuf::libprotobuf)
 target_include_directories(octet_proto SYSTEM PUBLIC ${generated})
 

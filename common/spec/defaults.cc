@@ -28,9 +28,11 @@ constexpr const char* kDefaults = R"pb(
     weights: "auto"
     gradients: "auto"
     moments: "auto"
+    communication: "auto"
     fp8 { format: "hybrid" scaling: "auto" amax_history: 16 margin: 0 }
   }
-  resources { device: "auto" ranks: 1 }
+  sharding { strategy: "auto" }
+  resources { device: "auto" ranks: 1 collective_timeout_seconds: 600 priority: 0 }
   eval { every_steps: 500 max_tokens: 1000000 }
 )pb";
 

@@ -12,7 +12,8 @@ using google::protobuf::util::MessageDifferencer;
 // Fields that say where and how fast a job runs, but not what it trains.
 bool MayDiffer(const std::string& name) {
   return name == "name" || name == "output_dir" || name == "training.micro_batch_tokens" ||
-         name.starts_with("resources.") || name.starts_with("eval.");
+         name.starts_with("resources.") || name.starts_with("sharding.") ||
+         name.starts_with("eval.");
 }
 
 bool IsLeftToAuto(const v1::JobSpec& spec, const std::string& name) {

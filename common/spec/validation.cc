@@ -152,7 +152,9 @@ void CheckNumbers(Rules& rules) {
   rules.Whole("optimizer.warmup_steps", 0, kMostSteps);
   rules.Whole("precision.fp8.amax_history", 1, 1024);
   rules.Whole("precision.fp8.margin", 0, 16);
-  rules.Whole("resources.ranks", 1, INT32_MAX);
+  rules.Whole("resources.ranks", 1, 4096);
+  rules.Whole("resources.collective_timeout_seconds", 1, 86400);
+  rules.Whole("resources.priority", -1000, 1000);
   rules.Whole("eval.every_steps", 0, kMostSteps);
   rules.Whole("eval.max_tokens", 1, INT64_MAX);
 
@@ -179,6 +181,9 @@ void CheckChoices(Rules& rules) {
   for (const char* name : {"precision.weights", "precision.gradients", "precision.moments"}) {
     rules.Choice(name, {"auto", "fp32", "bf16"});
   }
+  rules.Choice("precision.communication", {"auto", "fp32", "bf16", "fp8"});
+  rules.Choice("sharding.strategy", {"auto", "no_shard", "shard_optimizer", "shard_grad_op",
+                                     "full_shard", "hybrid_shard", "hybrid_shard_zero2"});
   rules.Choice("precision.fp8.format", {"hybrid", "e4m3"});
   rules.Choice("precision.fp8.scaling", {"auto", "current", "delayed"});
   rules.Choice("resources.device", {"auto", "cuda", "cpu"});
@@ -201,6 +206,10 @@ void CheckCombinations(const v1::JobSpec& spec, Rules& rules) {
   rules.Require(precision.weights() != "bf16", "precision.weights", only_fp32);
   rules.Require(precision.gradients() != "bf16", "precision.gradients", only_fp32);
   rules.Require(precision.moments() != "bf16", "precision.moments", only_fp32);
+  rules.Require(precision.communication() != "bf16" && precision.communication() != "fp8",
+                "precision.communication",
+                absl::StrCat("is ", precision.communication(),
+                             ", but precision.compute fp32 sends only FP32; change either"));
   rules.Require(spec.resources().device() != "cuda", "precision.compute",
                 "fp32 runs only on the CPU, but resources.device is cuda; use bf16 or fp8, or "
                 "set the device to cpu");
