@@ -33,6 +33,7 @@ struct OpLimits {
   int sample_length = 0;
   int64_t hidden_size = 0;
   AttentionShape attention;
+  int64_t intermediate_size = 0;
 };
 
 using DeviceMemory = std::shared_ptr<void>;
@@ -67,21 +68,33 @@ class Backend {
   // Row i of `out` becomes row indices[i] of `source`, or zeros for a negative index.
   virtual void GatherRows(const Tensor& source, const Tensor& indices, const Tensor& out) = 0;
   virtual void EmbeddingBackward(const EmbeddingBackwardArgs& args) = 0;
+  // As GatherRows, but adds to `out`.
+  virtual void AddRows(const Tensor& source, const Tensor& indices, const Tensor& out) = 0;
+  // `rows` is in the back end's memory, with an entry for each row of `out`.
+  virtual void AddNoise(const RowNoise* rows, const Tensor& out) = 0;
 
   virtual void Cast(const Tensor& source, const Operand& out) = 0;
   virtual void TransposeFp8(const Tensor& source, const Tensor& out) = 0;
   virtual void Product(const ProductArgs& args) = 0;
+  virtual void AddBias(const Tensor& bias, const Tensor& out) = 0;
+  virtual void BiasGradient(const Tensor& d_out, const GradientSink& d_bias) = 0;
 
   virtual void RmsNorm(const RmsNormArgs& args) = 0;
   virtual void RmsNormBackward(const RmsNormBackwardArgs& args) = 0;
+  virtual void LayerNorm(const LayerNormArgs& args) = 0;
+  virtual void LayerNormBackward(const LayerNormBackwardArgs& args) = 0;
   virtual void Rope(const RopeArgs& args) = 0;
   virtual void RopeBackward(const RopeBackwardArgs& args) = 0;
+  virtual void NormedRope(const NormedRopeArgs& args) = 0;
+  virtual void NormedRopeBackward(const NormedRopeBackwardArgs& args) = 0;
   virtual void Attention(const AttentionArgs& args) = 0;
   // Leaves the padding rows of `d_qkv` undefined.
   virtual void AttentionBackward(const AttentionArgs& forward, const Tensor& d_out,
                                  const Qkv& d_qkv) = 0;
   virtual void SwiGlu(const Tensor& gate_up, const Operand& out) = 0;
   virtual void SwiGluBackward(const SwiGluBackwardArgs& args) = 0;
+  virtual void Gelu(const GeluArgs& args) = 0;
+  virtual void GeluBackward(const GeluBackwardArgs& args) = 0;
   virtual void CrossEntropy(const CrossEntropyArgs& args) = 0;
 
   // Adds to `total`, which is in the back end's memory, in a fixed order.

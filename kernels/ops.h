@@ -22,6 +22,12 @@ struct EmbeddingBackwardArgs {
   Tensor table;
 };
 
+// The noise of one row: uniform within `bound` of zero, from the stream that `key` names.
+struct RowNoise {
+  uint64_t key = 0;
+  float bound = 0;
+};
+
 struct RmsNormArgs {
   Tensor x;
   Tensor weight;
@@ -37,6 +43,18 @@ struct RmsNormBackwardArgs {
   Tensor inverse_rms;
   GradientSink d_x;  // may be `d_out` itself
   GradientSink d_weight;
+};
+
+// RmsNorm of each row less its mean, plus a bias. Rows from `tokens` on become zero.
+struct LayerNormArgs {
+  RmsNormArgs norm;
+  Tensor bias;
+  int64_t tokens = 0;
+};
+
+struct LayerNormBackwardArgs {
+  RmsNormBackwardArgs norm;
+  GradientSink d_bias;
 };
 
 // One side of a product, as a matrix whose columns are summed over, or else its transpose.
@@ -112,6 +130,24 @@ struct RopeBackwardArgs {
   GradientSink d_bias;  // may be absent
 };
 
+// Rope without a bias, after an RMS norm of each query head and each key head.
+struct NormedRopeArgs {
+  Rotation rotation;
+  Tensor qkv;
+  Tensor query_weight;
+  Tensor key_weight;
+  float epsilon = 0;
+  Qkv rotated;  // backward does not read it
+};
+
+struct NormedRopeBackwardArgs {
+  NormedRopeArgs forward;
+  Qkv d_rotated;
+  Operand d_qkv;  // `values` must be present
+  GradientSink d_query_weight;
+  GradientSink d_key_weight;
+};
+
 // Causal attention inside each sample. Forward writes zeros to the padding rows of `out`.
 struct AttentionArgs {
   AttentionShape shape;
@@ -129,6 +165,21 @@ struct SwiGluBackwardArgs {
   // FP8 only, and may be absent: the forward result again, at the scale that it had. Writing it
   // here moves no more bytes than writing it in forward, and spares keeping it.
   Operand out;
+};
+
+// The tanh form of GELU, of `up` plus a bias. Rows from `tokens` on become zero.
+struct GeluArgs {
+  Tensor up;
+  Tensor bias;
+  int64_t tokens = 0;
+  Operand out;
+};
+
+struct GeluBackwardArgs {
+  GeluArgs forward;  // `out` is as in SwiGluBackwardArgs
+  Tensor d_out;
+  Operand d_up;
+  GradientSink d_bias;
 };
 
 struct CrossEntropyArgs {

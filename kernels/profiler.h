@@ -54,6 +54,12 @@ class Profiler : public Backend {
   void EmbeddingBackward(const EmbeddingBackwardArgs& args) override {
     Timed("embedding").EmbeddingBackward(args);
   }
+  void AddRows(const Tensor& source, const Tensor& indices, const Tensor& out) override {
+    Timed("embedding").AddRows(source, indices, out);
+  }
+  void AddNoise(const RowNoise* rows, const Tensor& out) override {
+    Timed("embedding").AddNoise(rows, out);
+  }
   void Cast(const Tensor& source, const Operand& out) override { Timed("cast").Cast(source, out); }
   void TransposeFp8(const Tensor& source, const Tensor& out) override {
     Timed("transpose").TransposeFp8(source, out);
@@ -64,13 +70,25 @@ class Profiler : public Backend {
     const std::string format = IsFp8(dtype) ? "fp8" : NameOf(dtype);
     Timed(format + kRoles[static_cast<int>(args.role)]).Product(args);
   }
+  void AddBias(const Tensor& bias, const Tensor& out) override { Timed("bias").AddBias(bias, out); }
+  void BiasGradient(const Tensor& d_out, const GradientSink& d_bias) override {
+    Timed("bias").BiasGradient(d_out, d_bias);
+  }
   void RmsNorm(const RmsNormArgs& args) override { Timed("norm").RmsNorm(args); }
   void RmsNormBackward(const RmsNormBackwardArgs& args) override {
     Timed("norm backward").RmsNormBackward(args);
   }
+  void LayerNorm(const LayerNormArgs& args) override { Timed("norm").LayerNorm(args); }
+  void LayerNormBackward(const LayerNormBackwardArgs& args) override {
+    Timed("norm backward").LayerNormBackward(args);
+  }
   void Rope(const RopeArgs& args) override { Timed("rope").Rope(args); }
   void RopeBackward(const RopeBackwardArgs& args) override {
     Timed("rope backward").RopeBackward(args);
+  }
+  void NormedRope(const NormedRopeArgs& args) override { Timed("rope").NormedRope(args); }
+  void NormedRopeBackward(const NormedRopeBackwardArgs& args) override {
+    Timed("rope backward").NormedRopeBackward(args);
   }
   void Attention(const AttentionArgs& args) override { Timed("attention").Attention(args); }
   void AttentionBackward(const AttentionArgs& forward, const Tensor& d_out,
@@ -82,6 +100,10 @@ class Profiler : public Backend {
   }
   void SwiGluBackward(const SwiGluBackwardArgs& args) override {
     Timed("swiglu backward").SwiGluBackward(args);
+  }
+  void Gelu(const GeluArgs& args) override { Timed("gelu").Gelu(args); }
+  void GeluBackward(const GeluBackwardArgs& args) override {
+    Timed("gelu backward").GeluBackward(args);
   }
   void CrossEntropy(const CrossEntropyArgs& args) override { Timed("loss").CrossEntropy(args); }
   void AddSum(const Tensor& tensor, Summand summand, double* total) override {

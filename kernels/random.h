@@ -24,6 +24,12 @@ OCTET_ANY_DEVICE float RandomNormal(uint64_t key, uint64_t position) {
   return sqrtf(-2 * logf(radius)) * cosf(6.2831853F * turn);
 }
 
+// From -1 to 1, both excluded.
+OCTET_ANY_DEVICE float RandomUniform(uint64_t key, uint64_t position) {
+  return static_cast<float>(static_cast<int32_t>(RandomBits(key, position) >> 39 | 1) - (1 << 24)) *
+         0x1p-24F;
+}
+
 // One of the two BF16 numbers around `value`, chosen by the low 16 bits of `noise` so that the mean
 // is `value`.
 OCTET_ANY_DEVICE float RoundToBf16Stochastically(float value, uint64_t noise) {

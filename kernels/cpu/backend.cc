@@ -72,15 +72,31 @@ class CpuBackend final : public Backend {
   void EmbeddingBackward(const EmbeddingBackwardArgs& args) override {
     cpu::EmbeddingBackward(args);
   }
+  void AddRows(const Tensor& source, const Tensor& indices, const Tensor& out) override {
+    cpu::AddRows(source, indices, out);
+  }
+  void AddNoise(const RowNoise* rows, const Tensor& out) override { cpu::AddNoise(rows, out); }
   void Cast(const Tensor& source, const Operand& out) override { cpu::Cast(source, out); }
   void TransposeFp8(const Tensor& source, const Tensor& out) override {
     cpu::TransposeFp8(source, out);
   }
   void Product(const ProductArgs& args) override { cpu::Product(args); }
+  void AddBias(const Tensor& bias, const Tensor& out) override { cpu::AddBias(bias, out); }
+  void BiasGradient(const Tensor& d_out, const GradientSink& d_bias) override {
+    cpu::BiasGradient(d_out, d_bias);
+  }
   void RmsNorm(const RmsNormArgs& args) override { cpu::RmsNorm(args); }
   void RmsNormBackward(const RmsNormBackwardArgs& args) override { cpu::RmsNormBackward(args); }
+  void LayerNorm(const LayerNormArgs& args) override { cpu::LayerNorm(args); }
+  void LayerNormBackward(const LayerNormBackwardArgs& args) override {
+    cpu::LayerNormBackward(args);
+  }
   void Rope(const RopeArgs& args) override { cpu::Rope(args); }
   void RopeBackward(const RopeBackwardArgs& args) override { cpu::RopeBackward(args); }
+  void NormedRope(const NormedRopeArgs& args) override { cpu::NormedRope(args); }
+  void NormedRopeBackward(const NormedRopeBackwardArgs& args) override {
+    cpu::NormedRopeBackward(args);
+  }
   void Attention(const AttentionArgs& args) override { cpu::Attention(args); }
   void AttentionBackward(const AttentionArgs& forward, const Tensor& d_out,
                          const Qkv& d_qkv) override {
@@ -88,6 +104,8 @@ class CpuBackend final : public Backend {
   }
   void SwiGlu(const Tensor& gate_up, const Operand& out) override { cpu::SwiGlu(gate_up, out); }
   void SwiGluBackward(const SwiGluBackwardArgs& args) override { cpu::SwiGluBackward(args); }
+  void Gelu(const GeluArgs& args) override { cpu::Gelu(args); }
+  void GeluBackward(const GeluBackwardArgs& args) override { cpu::GeluBackward(args); }
   void CrossEntropy(const CrossEntropyArgs& args) override { cpu::CrossEntropy(args); }
   void AddSum(const Tensor& tensor, Summand summand, double* total) override {
     cpu::AddSum(tensor, summand, total);

@@ -1,5 +1,6 @@
 #include "kernels/cuda/backend.h"
 
+#include <algorithm>
 #include <array>
 #include <string_view>
 
@@ -28,7 +29,10 @@ double PeakFlops(std::string_view card) {
 }
 
 int64_t PartialSumBytes(const OpLimits& limits) {
-  return RoundUp(ScratchBytes(limits.rows, limits.hidden_size, limits.attention.qkv_width()), 256);
+  const int64_t norm = std::max<int64_t>(limits.hidden_size, limits.attention.head_dim);
+  const int64_t bias =
+      std::max({limits.hidden_size, limits.attention.qkv_width(), limits.intermediate_size});
+  return RoundUp(ScratchBytes(limits.rows, norm, bias), 256);
 }
 
 class CudaBackend final : public Backend {
@@ -91,6 +95,12 @@ class CudaBackend final : public Backend {
   void EmbeddingBackward(const EmbeddingBackwardArgs& args) override {
     Run("launching EmbeddingBackward", cuda::EmbeddingBackward, args);
   }
+  void AddRows(const Tensor& source, const Tensor& indices, const Tensor& out) override {
+    Run("launching AddRows", cuda::AddRows, source, indices, out);
+  }
+  void AddNoise(const RowNoise* rows, const Tensor& out) override {
+    Run("launching AddNoise", cuda::AddNoise, rows, out);
+  }
   void Cast(const Tensor& source, const Operand& out) override {
     Run("launching Cast", cuda::Cast, source, out);
   }
@@ -98,13 +108,31 @@ class CudaBackend final : public Backend {
     Run("launching TransposeFp8", cuda::TransposeFp8, source, out);
   }
   void Product(const ProductArgs& args) override { products_.Run(args, product_workspace_); }
+  void AddBias(const Tensor& bias, const Tensor& out) override {
+    Run("launching AddBias", cuda::AddBias, bias, out);
+  }
+  void BiasGradient(const Tensor& d_out, const GradientSink& d_bias) override {
+    Run("launching BiasGradient", cuda::BiasGradient, d_out, d_bias);
+  }
   void RmsNorm(const RmsNormArgs& args) override { Run("launching RmsNorm", cuda::RmsNorm, args); }
   void RmsNormBackward(const RmsNormBackwardArgs& args) override {
     Run("launching RmsNormBackward", cuda::RmsNormBackward, args);
   }
+  void LayerNorm(const LayerNormArgs& args) override {
+    Run("launching LayerNorm", cuda::LayerNorm, args);
+  }
+  void LayerNormBackward(const LayerNormBackwardArgs& args) override {
+    Run("launching LayerNormBackward", cuda::LayerNormBackward, args);
+  }
   void Rope(const RopeArgs& args) override { Run("launching Rope", cuda::Rope, args); }
   void RopeBackward(const RopeBackwardArgs& args) override {
     Run("launching RopeBackward", cuda::RopeBackward, args);
+  }
+  void NormedRope(const NormedRopeArgs& args) override {
+    Run("launching NormedRope", cuda::NormedRope, args);
+  }
+  void NormedRopeBackward(const NormedRopeBackwardArgs& args) override {
+    Run("launching NormedRopeBackward", cuda::NormedRopeBackward, args);
   }
   void Attention(const AttentionArgs& args) override { attention_.Forward(launch_, args); }
   void AttentionBackward(const AttentionArgs& forward, const Tensor& d_out,
@@ -116,6 +144,10 @@ class CudaBackend final : public Backend {
   }
   void SwiGluBackward(const SwiGluBackwardArgs& args) override {
     Run("launching SwiGluBackward", cuda::SwiGluBackward, args);
+  }
+  void Gelu(const GeluArgs& args) override { Run("launching Gelu", cuda::Gelu, args); }
+  void GeluBackward(const GeluBackwardArgs& args) override {
+    Run("launching GeluBackward", cuda::GeluBackward, args);
   }
   void CrossEntropy(const CrossEntropyArgs& args) override {
     Run("launching CrossEntropy", cuda::CrossEntropy, args);

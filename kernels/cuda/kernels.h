@@ -2,6 +2,8 @@
 
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
+
 #include "kernels/ops.h"
 
 // Launchers of our own kernels; kernels/backend.h has their contracts. Activations are BF16, the
@@ -21,22 +23,34 @@ inline constexpr int kMostPartials = 1024;
 // The rows that one block of a tiled kernel covers.
 inline constexpr int kTileRows = 128;
 
-constexpr int64_t ScratchBytes(int64_t rows, int64_t hidden_size, int64_t qkv_width) {
-  return (kMostPartials * hidden_size + DivideUp(rows, kTileRows) * qkv_width) * sizeof(float);
+// Norms write up to two sets of partial sums, and tiled kernels a row for each row of tiles.
+constexpr int64_t ScratchBytes(int64_t rows, int64_t widest_norm, int64_t widest_bias) {
+  return std::max(2 * kMostPartials * widest_norm, DivideUp(rows, kTileRows) * widest_bias) *
+         sizeof(float);
 }
 
 void FillNormal(const Launch& launch, const Tensor& tensor, float deviation, uint64_t key);
 void GatherRows(const Launch& launch, const Tensor& source, const Tensor& indices,
                 const Tensor& out);
 void EmbeddingBackward(const Launch& launch, const EmbeddingBackwardArgs& args);
+void AddRows(const Launch& launch, const Tensor& source, const Tensor& indices, const Tensor& out);
+void AddNoise(const Launch& launch, const RowNoise* rows, const Tensor& out);
 void Cast(const Launch& launch, const Tensor& source, const Operand& out);
 void TransposeFp8(const Launch& launch, const Tensor& source, const Tensor& out);
+void AddBias(const Launch& launch, const Tensor& bias, const Tensor& out);
+void BiasGradient(const Launch& launch, const Tensor& d_out, const GradientSink& d_bias);
 void RmsNorm(const Launch& launch, const RmsNormArgs& args);
 void RmsNormBackward(const Launch& launch, const RmsNormBackwardArgs& args);
+void LayerNorm(const Launch& launch, const LayerNormArgs& args);
+void LayerNormBackward(const Launch& launch, const LayerNormBackwardArgs& args);
 void Rope(const Launch& launch, const RopeArgs& args);
 void RopeBackward(const Launch& launch, const RopeBackwardArgs& args);
+void NormedRope(const Launch& launch, const NormedRopeArgs& args);
+void NormedRopeBackward(const Launch& launch, const NormedRopeBackwardArgs& args);
 void SwiGlu(const Launch& launch, const Tensor& gate_up, const Operand& out);
 void SwiGluBackward(const Launch& launch, const SwiGluBackwardArgs& args);
+void Gelu(const Launch& launch, const GeluArgs& args);
+void GeluBackward(const Launch& launch, const GeluBackwardArgs& args);
 void CrossEntropy(const Launch& launch, const CrossEntropyArgs& args);
 void AddSum(const Launch& launch, const Tensor& tensor, Summand summand, double* total);
 void AdamW(const Launch& launch, const AdamWArgs& args);
@@ -45,6 +59,13 @@ void AdamW(const Launch& launch, const AdamWArgs& args);
 void FitScale(const Launch& launch, const Operand& operand);
 // Sums the first `rows` FP32 rows of the scratch memory, each as wide as the sink.
 void StorePartialSums(const Launch& launch, int rows, const GradientSink& sink);
+// The same for two sinks, the rows of the second after those of the first.
+inline void StorePartialSums(Launch launch, int rows, const GradientSink& first,
+                             const GradientSink& second) {
+  StorePartialSums(launch, rows, first);
+  launch.scratch = static_cast<float*>(launch.scratch) + rows * first.tensor.cols;
+  StorePartialSums(launch, rows, second);
+}
 
 // A batch of samples as cuDNN takes it. Each array has `batch` + 1 entries.
 struct SampleIndex {

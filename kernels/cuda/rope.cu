@@ -67,27 +67,6 @@ __global__ void __launch_bounds__(kThreads) ForwardKernel(const __grid_constant_
   Store(target + half, second);
 }
 
-// Writes the tile's column sums to its row of `partials`.
-__device__ void StoreTileSums(const Patch& patch, Floats sums, float* partials) {
-  __shared__ float warps[kThreads / kWarp][kTileCols];
-#pragma unroll
-  for (int j = 0; j < kVector; ++j) {
-#pragma unroll
-    for (int distance = kPatchesAcross; distance < kWarp; distance *= 2) {
-      sums[j] += __shfl_xor_sync(kAllLanes, sums[j], distance);
-    }
-    if (const int lane = threadIdx.x % kWarp; lane < kPatchesAcross) {
-      warps[threadIdx.x / kWarp][lane * kVector + j] = sums[j];
-    }
-  }
-  __syncthreads();
-  const int col = blockIdx.x * kTileCols + threadIdx.x;
-  if (threadIdx.x >= kTileCols || col >= patch.cols) return;
-  float sum = 0;
-  for (const auto& warp : warps) sum += warp[threadIdx.x];
-  partials[blockIdx.y * patch.cols + col] = sum;
-}
-
 template <Output kOutput>
 __global__ void __launch_bounds__(kThreads)
     BackwardKernel(const __grid_constant__ RopeBackwardArgs args, float* partials) {

@@ -73,4 +73,25 @@ class TransposedTile {
   alignas(16) uint32_t words_[kTileCols][kTileRows / 4];
 };
 
+// Writes the tile's column sums to its row of `partials`.
+__device__ inline void StoreTileSums(const Patch& patch, Floats sums, float* partials) {
+  __shared__ float warps[kThreads / kWarp][kTileCols];
+#pragma unroll
+  for (int j = 0; j < kVector; ++j) {
+#pragma unroll
+    for (int distance = kPatchesAcross; distance < kWarp; distance *= 2) {
+      sums[j] += __shfl_xor_sync(kAllLanes, sums[j], distance);
+    }
+    if (const int lane = threadIdx.x % kWarp; lane < kPatchesAcross) {
+      warps[threadIdx.x / kWarp][lane * kVector + j] = sums[j];
+    }
+  }
+  __syncthreads();
+  const int col = blockIdx.x * kTileCols + threadIdx.x;
+  if (threadIdx.x >= kTileCols || col >= patch.cols) return;
+  float sum = 0;
+  for (const auto& warp : warps) sum += warp[threadIdx.x];
+  partials[blockIdx.y * patch.cols + col] = sum;
+}
+
 }  // namespace octet::cuda

@@ -1,63 +1,18 @@
 // Every CUDA op against its CPU twin, which the golden tests hold to transformers. The sizes end
 // inside a tile, a warp or a vector wherever the op allows it.
 
+#include "tests/kernels/cuda_ops.h"
+
 #include <gtest/gtest.h>
 
 #include <cmath>
-#include <numeric>
 
 #include "kernels/linear.h"
-#include "tests/kernels/twin.h"
 
 namespace octet::testing {
 namespace {
 
 using enum DType;
-
-class CudaOps : public ::testing::Test {
- protected:
-  void SetUp() override {
-    if (const std::string reason = WhyNoGpu(); !reason.empty()) GTEST_SKIP() << reason;
-  }
-};
-
-// Runs scenario(side, make) for each way of writing an operand, where make(rows, cols) gives one.
-// The delayed scales saturate and underflow some values.
-template <typename Scenario>
-void ExpectTwinsForEachOutput(Scenario scenario) {
-  const std::pair<DType, float> outputs[] = {{kBF16, 0},     {kE4M3, 0}, {kE4M3, 300},
-                                             {kE4M3, 0.03F}, {kE5M2, 0}, {kE5M2, 30000}};
-  for (const auto& output : outputs) {
-    SCOPED_TRACE(std::string(NameOf(output.first)) + " at " + std::to_string(output.second));
-    ExpectTwins([&](Side& side) {
-      scenario(side, [&](int64_t rows, int64_t cols) {
-        return side.BlankOperand(output.first, rows, cols, output.second);
-      });
-    });
-  }
-}
-
-Packing MakePacking(Side& side, const std::vector<int32_t>& lengths, int64_t rows) {
-  std::vector<int32_t> starts = {0};
-  std::vector<int32_t> positions(rows, -1);
-  for (const int32_t length : lengths) {
-    std::iota(&positions[starts.back()], &positions[starts.back()] + length, 0);
-    starts.push_back(starts.back() + length);
-  }
-  return {starts.back(), static_cast<int>(lengths.size()), side.Indices(starts),
-          side.Indices(positions)};
-}
-
-Qkv NormalQkv(Side& side, const AttentionShape& shape, int64_t rows) {
-  return {side.Normal(kBF16, rows, shape.query_width()), side.Normal(kBF16, rows, shape.kv_width()),
-          side.Normal(kBF16, rows, shape.kv_width())};
-}
-
-void ExpectQkv(Side& side, const Qkv& qkv, int64_t rows, double slack) {
-  side.Expect("query", qkv.query.FirstRows(rows), slack);
-  side.Expect("key", qkv.key.FirstRows(rows), slack);
-  side.Expect("value", qkv.value.FirstRows(rows), slack);
-}
 
 TEST_F(CudaOps, FillNormalAndZero) {
   ExpectTwins([](Side& side) {

@@ -1,0 +1,113 @@
+#include "kernels/cuda/operand_writer.cuh"
+#include "kernels/cuda/tile.cuh"
+#include "kernels/gelu.h"
+
+namespace octet::cuda {
+namespace {
+
+__device__ float Gate(float x) { return __fdividef(1, 1 + __expf(-GeluLogit(x))); }
+
+// A patch of the projection plus its bias, and zero in padding rows and outside the matrix.
+struct Input {
+  __device__ Input(const Patch& patch, const GeluArgs& args)
+      : bias(LoadIf(patch.col < patch.cols, args.bias.as<float>() + patch.col).Unpack()) {
+#pragma unroll
+    for (int i = 0; i < kPatchRows; ++i) {
+      live[i] = patch.Inside(i) && patch.row + i < args.tokens;
+      up[i] = LoadIf(live[i], At<Bf16>(args.up, patch.row + i, patch.col));
+    }
+  }
+
+  __device__ Floats Row(int i) const {
+    Floats values = up[i].Unpack();
+#pragma unroll
+    for (int j = 0; j < kVector; ++j) values[j] += live[i] ? bias[j] : 0;
+    return values;
+  }
+
+  Floats bias;
+  bool live[kPatchRows];
+  Packed<Bf16> up[kPatchRows];
+};
+
+template <Output kOutput>
+__global__ void __launch_bounds__(kThreads) ForwardKernel(const __grid_constant__ GeluArgs args) {
+  const Patch patch(args.up.rows, args.up.cols);
+  const Input in(patch, args);
+  OperandWriter<kOutput> writer(args.out);
+#pragma unroll
+  for (int i = 0; i < kPatchRows; ++i) {
+    Floats values = in.Row(i);
+#pragma unroll
+    for (int j = 0; j < kVector; ++j) values[j] *= Gate(values[j]);
+    writer.Put(patch.Inside(i), patch.row + i, patch.col, values);
+  }
+  writer.Record();
+}
+
+// One read gives both layouts of the gradient, its column sums, and the transposed forward result.
+template <Output kOutput>
+__global__ void __launch_bounds__(kThreads, 2)
+    BackwardKernel(const __grid_constant__ GeluBackwardArgs args, float* partials) {
+  const Patch patch(args.d_out.rows, args.d_out.cols);
+  const Input in(patch, args.forward);
+  Packed<Bf16> d_out[kPatchRows];
+#pragma unroll
+  for (int i = 0; i < kPatchRows; ++i) {
+    d_out[i] = LoadIf(in.live[i], At<Bf16>(args.d_out, patch.row + i, patch.col));
+  }
+
+  const bool again = IsFp8(kOutput) && args.forward.out;
+  OperandWriter<kOutput> writer(args.d_up);
+  OperandWriter<IsFp8(kOutput) ? Output::kE4M3 : Output::kMeasure> out_writer(
+      again ? args.forward.out : args.d_up);
+  uint2 codes[kPatchRows], out_codes[kPatchRows];
+  Floats sums = {};
+#pragma unroll
+  for (int i = 0; i < kPatchRows; ++i) {
+    Floats out = in.Row(i);
+    Floats d_up = d_out[i].Unpack();
+#pragma unroll
+    for (int j = 0; j < kVector; ++j) {
+      const float gate = Gate(out[j]);
+      d_up[j] *= GeluSlope(out[j], gate);
+      out[j] *= gate;
+      sums[j] += d_up[j];
+    }
+    codes[i] = writer.Put(patch.Inside(i), patch.row + i, patch.col, d_up);
+    out_codes[i] = out_writer.Put(again && patch.Inside(i), patch.row + i, patch.col, out);
+  }
+
+  __shared__ TransposedTile tiles[2];
+  if constexpr (IsFp8(kOutput)) {
+    tiles[0].Stage(codes);
+    tiles[1].Stage(out_codes);
+  }
+  writer.Record();
+  if constexpr (IsFp8(kOutput)) {
+    tiles[0].Flush(patch, args.d_up.transposed);
+    tiles[1].Flush(patch, args.forward.out.transposed);
+  }
+  if constexpr (kOutput != Output::kMeasure) StoreTileSums(patch, sums, partials);
+}
+
+}  // namespace
+
+void Gelu(const Launch& launch, const GeluArgs& args) {
+  ForEachLaunch(launch, args.out, [&](auto output) {
+    ForwardKernel<decltype(output)::value>
+        <<<TilesOver(args.up.rows, args.up.cols), kThreads, 0, launch.stream>>>(args);
+  });
+  if (args.out.transposed) TransposeFp8(launch, args.out.values, args.out.transposed);
+}
+
+void GeluBackward(const Launch& launch, const GeluBackwardArgs& args) {
+  const dim3 tiles = TilesOver(args.d_out.rows, args.d_out.cols);
+  ForEachLaunch(launch, args.d_up, [&](auto output) {
+    BackwardKernel<decltype(output)::value>
+        <<<tiles, kThreads, 0, launch.stream>>>(args, static_cast<float*>(launch.scratch));
+  });
+  StorePartialSums(launch, tiles.y, args.d_bias);
+}
+
+}  // namespace octet::cuda
