@@ -65,14 +65,25 @@ class OperandWriter {
 
   // Also scales the values.
   __device__ void Observe(Floats& values) {
+    float largest = 0;
 #pragma unroll
     for (int i = 0; i < kVector; ++i) {
-      asm("max.NaN.f32 %0, %0, %1;" : "+f"(amax_) : "f"(fabsf(values[i])));
+      largest = MaxOrNan(largest, fabsf(values[i]));
       values[i] *= scale_;
       const float magnitude = fabsf(values[i]);
-      saturated_ += magnitude > SaturationThreshold(kFormat);
-      underflowed_ += magnitude > 0 && magnitude <= UnderflowThreshold(kFormat);
+      if (magnitude > 0 && magnitude <= UnderflowThreshold(kFormat)) ++underflowed_;
     }
+    amax_ = MaxOrNan(amax_, largest);
+    // Saturation is rare, and these kernels have few instructions to spare.
+    if (largest * scale_ > SaturationThreshold(kFormat)) [[unlikely]] {
+#pragma unroll
+      for (int i = 0; i < kVector; ++i) saturated_ += fabsf(values[i]) > SaturationThreshold(kFormat);
+    }
+  }
+
+  __device__ static float MaxOrNan(float a, float b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
   }
 
   __device__ void RecordBlock() const {

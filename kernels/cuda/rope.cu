@@ -5,10 +5,10 @@ namespace octet::cuda {
 namespace {
 
 // Eight values turned against their partners half a head away: own * cos + sign * partner * sin.
-__device__ Floats Turn(const Rotation& rotation, int row, int pair, float sign, const Floats& own,
+__device__ Floats Turn(const Rotation& rotation, int position, int pair, float sign, const Floats& own,
                        const Floats& partner) {
   const float* angles =
-      At<float>(rotation.table, rotation.packing.positions.as<int32_t>()[row], pair);
+      At<float>(rotation.table, position, pair);
   const Floats cosines = Load(angles).Unpack();
   const Floats sines = Load(angles + rotation.shape.head_dim / 2).Unpack();
   Floats turned;
@@ -46,7 +46,8 @@ __global__ void __launch_bounds__(kThreads) ForwardKernel(const __grid_constant_
   const bool live = row < args.rotation.packing.tokens;
   const Bf16* source = At<Bf16>(args.qkv, row, col);
   const Packed<Bf16> halves[] = {LoadIf(live, source), LoadIf(live, source + half)};
-  Floats first = halves[0].Unpack();
+  const int position = args.rotation.packing.positions.as<int32_t>()[row];
+Floats first = halves[0].Unpack();
   Floats second = halves[1].Unpack();
   if (live && args.bias) {
     const Floats first_bias = Load(args.bias.as<float>() + col).Unpack();
@@ -58,8 +59,8 @@ __global__ void __launch_bounds__(kThreads) ForwardKernel(const __grid_constant_
     }
   }
   if (live && place.rotated) {
-    const Floats turned = Turn(args.rotation, row, pair, -1, first, second);
-    second = Turn(args.rotation, row, pair, 1, second, first);
+    const Floats turned = Turn(args.rotation, position, pair, -1, first, second);
+    second = Turn(args.rotation, position, pair, 1, second, first);
     first = turned;
   }
   Bf16* target = At<Bf16>(*place.matrix, row, place.col);
@@ -68,22 +69,32 @@ __global__ void __launch_bounds__(kThreads) ForwardKernel(const __grid_constant_
 }
 
 template <Output kOutput>
-__global__ void __launch_bounds__(kThreads)
-    BackwardKernel(const __grid_constant__ RopeBackwardArgs args, float* partials) {
+__global__ void __launch_bounds__(kThreads, 3) BackwardKernel(const __grid_constant__ RopeBackwardArgs args, float* partials) {
   const AttentionShape& shape = args.rotation.shape;
   const Patch patch(args.d_qkv.rows(), args.d_qkv.cols());
   const auto [source, col, rotated] = Place(args.d_rotated, patch.col);
   const int half = shape.head_dim / 2;
   const bool first_half = col % shape.head_dim < half;
 
-  bool live[kPatchRows];
+  // Padding rows are zeros at position 0, so all rows take one path and their loads overlap.
+  int positions[kPatchRows];
   Packed<Bf16> own[kPatchRows], partner[kPatchRows];
 #pragma unroll
   for (int i = 0; i < kPatchRows; ++i) {
-    live[i] = patch.Inside(i) && patch.row + i < args.rotation.packing.tokens;
+    const bool live = patch.Inside(i) && patch.row + i < args.rotation.packing.tokens;
     const Bf16* address = At<Bf16>(*source, patch.row + i, col);
-    own[i] = LoadIf(live[i], address);
-    partner[i] = LoadIf(live[i] && rotated, address + (first_half ? half : -half));
+    positions[i] = live ? args.rotation.packing.positions.as<int32_t>()[patch.row + i] : 0;
+    own[i] = LoadIf(live, address);
+    partner[i] = LoadIf(live && rotated, address + (first_half ? half : -half));
+  }
+  Floats values[kPatchRows];
+#pragma unroll
+  for (int i = 0; i < kPatchRows; ++i) values[i] = own[i].Unpack();
+  if (rotated) {
+#pragma unroll
+    for (int i = 0; i < kPatchRows; ++i) {
+      values[i] = Turn(args.rotation, positions[i], col % half, first_half ? 1 : -1, values[i], partner[i].Unpack());
+    }
   }
 
   OperandWriter<kOutput> writer(args.d_qkv);
@@ -91,14 +102,10 @@ __global__ void __launch_bounds__(kThreads)
   Floats sums = {};
 #pragma unroll
   for (int i = 0; i < kPatchRows; ++i) {
-    Floats values = own[i].Unpack();
-    if (live[i] && rotated) {
-      values = Turn(args.rotation, patch.row + i, col % half, first_half ? 1 : -1, values,
-                    partner[i].Unpack());
-    }
+    
 #pragma unroll
-    for (int j = 0; j < kVector; ++j) sums[j] += values[j];
-    codes[i] = writer.Put(patch.Inside(i), patch.row + i, patch.col, values);
+    for (int j = 0; j < kVector; ++j) sums[j] += values[i][j];
+    codes[i] = writer.Put(patch.Inside(i), patch.row + i, patch.col, values[i]);
   }
   __shared__ TransposedTile tile;
   if constexpr (IsFp8(kOutput)) tile.Stage(codes);

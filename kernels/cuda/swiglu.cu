@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(kThreads)
 // The largest stream of bytes outside the products: one read of three matrices gives both layouts
 // of both gradients, and the transposed forward result.
 template <Output kOutput>
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kThreads, 3)
     BackwardKernel(const __grid_constant__ SwiGluBackwardArgs args) {
   const Patch patch(args.d_out.rows, args.d_out.cols);
   const GateUp in(patch, args.gate_up);
