@@ -125,14 +125,20 @@ std::unique_ptr<Backend> MakeCpuBackend(int threads) {
   return std::make_unique<CpuBackend>();
 }
 
-const char* BetterOpenBlasKernels() {
+bool SetCpuEnvironment() {
+  bool changed = false;
+  const auto set = [&](const char* name, const char* value) {
+    if (std::getenv(name) == nullptr) changed |= setenv(name, value, 0) == 0;
+  };
+  // By default a thread spins for milliseconds on one that another process has displaced.
+  set("GOMP_SPINCOUNT", "2000");
 #ifdef __x86_64__
-  if (std::getenv("OPENBLAS_CORETYPE") == nullptr && __builtin_cpu_supports("avx2") &&
-      std::strcmp(openblas_get_corename(), "Prescott") == 0) {
-    return "Haswell";
+  // OpenBLAS takes a processor newer than itself for a Pentium 4, and runs several times slower.
+  if (std::strcmp(openblas_get_corename(), "Prescott") == 0 && __builtin_cpu_supports("avx2")) {
+    set("OPENBLAS_CORETYPE", "Haswell");
   }
 #endif
-  return nullptr;
+  return changed;
 }
 
 }  // namespace octet

@@ -11,8 +11,8 @@ namespace octet {
 // through temporary FP32 copies.
 std::unique_ptr<Backend> MakeCpuBackend(int threads);
 
-// OpenBLAS takes a processor newer than itself for a Pentium 4, and runs several times slower. This
-// returns the OPENBLAS_CORETYPE that mends that, or null if none is needed or one is set.
-const char* BetterOpenBlasKernels();
+// Sets the environment variables that OpenMP and OpenBLAS need and the user has not set. They read
+// them as they load, so if this returns true the program should start again.
+bool SetCpuEnvironment();
 
 }  // namespace octet

@@ -89,8 +89,10 @@ __global__ void __launch_bounds__(kRowThreads)
   if (threadIdx.x == 0) args.losses.as<float>()[blockIdx.x] = log_sum_exp - chosen;
   if (!args.write_gradient) return;
 
+// Backwards, to read the part that is in L2 before the writes push it out.
 #pragma unroll 2
-  for (int col = first; col < cols; col += kStride) {
+  for (int col = first + (cols - 1) / kStride * kStride; col >= 0; col -= kStride) {
+    if (col >= cols) continue;
     Floats values = Logits(col < kept ? Load(cache + col) : Load(row + col), col, vocab_size);
 #pragma unroll
     for (int j = 0; j < kVector; ++j) {

@@ -69,10 +69,7 @@ int main(int argc, char** argv) {
   if (flag == "--probe") return octet::Probe();
   if (flag == "--version") return std::printf("octet-rank %s\n", octet::Version()) < 0;
 
-  // OpenBLAS reads its setting as it loads, so a better one takes a new start.
-  if (const char* kernels = octet::BetterOpenBlasKernels()) {
-    setenv("OPENBLAS_CORETYPE", kernels, 1);
-    execv("/proc/self/exe", argv);
-  }
+  // By its own name, which process lists then keep showing.
+  if (octet::SetCpuEnvironment()) execv(argv[0], argv);
   return octet::Serve();
 }

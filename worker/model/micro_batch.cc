@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cassert>
+#include <utility>
 
 namespace octet {
 
@@ -21,18 +22,17 @@ Tensor MicroBatchLoader::Stage(const std::vector<int32_t>& values, int64_t size)
 }
 
 void MicroBatchLoader::GroupByToken(const std::vector<int32_t>& tokens, MicroBatch& batch) {
-  std::vector<int64_t> keys;
-  for (int64_t row = 0; row < std::ssize(tokens); ++row) {
-    if (tokens[row] != untrained_token_) keys.push_back(int64_t{tokens[row]} << 32 | row);
+  // A counting sort, because the device waits for a step's first micro-batch.
+  std::vector<int32_t> next(*std::max_element(tokens.begin(), tokens.end()) + 1);
+  for (const int32_t token : tokens) next[token] += token == untrained_token_ ? 0 : 1;
+  std::vector<int32_t> starts = {0};
+  for (int32_t& count : next) {
+    if (count != 0) starts.push_back(starts.back() + std::exchange(count, starts.back()));
   }
-  std::sort(keys.begin(), keys.end());
-  std::vector<int32_t> rows;
-  std::vector<int32_t> starts;
-  for (size_t i = 0; i < keys.size(); ++i) {
-    if (i == 0 || keys[i] >> 32 != keys[i - 1] >> 32) starts.push_back(i);
-    rows.push_back(static_cast<int32_t>(keys[i]));
+  std::vector<int32_t> rows(starts.back());
+  for (int32_t row = 0; row < std::ssize(tokens); ++row) {
+    if (tokens[row] != untrained_token_) rows[next[tokens[row]]++] = row;
   }
-  starts.push_back(rows.size());
   batch.grouped_rows = Stage(rows, std::ssize(rows));
   batch.group_starts = Stage(starts, std::ssize(starts));
 }

@@ -1,0 +1,120 @@
+#!/usr/bin/env python3
+"""Measure the table of docs/performance.md on this machine's GPU, and print it as Markdown.
+
+    speed_table.py [--bin build/bin] [--models FOLDER] [--peer SCRIPT]
+
+The models start from scratch, so only their config.json is read: from the Hub, or from
+FOLDER/qwen2.5-1.5b and FOLDER/mistral-7b. With --peer, that script times PyTorch right after each
+of Octet's runs; docs/performance.md says what it does.
+"""
+
+import argparse
+import json
+import random
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from timed_run import timed_run
+
+SEQ_LEN = 2048
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    hub_id: str
+    step_tokens: int
+    peer_micro_batch: int
+
+
+QWEN = Model("qwen2.5-1.5b", "Qwen/Qwen2.5-1.5B", 131_072, 8)
+MISTRAL = Model("mistral-7b", "mistralai/Mistral-7B-v0.1", 65_536, 2)
+PEER_VARIANTS = {"fp8": "compiled-fp8", "bf16": "compiled"}
+
+
+def job(args: argparse.Namespace, model: Model, compute: str) -> dict[str, Any]:
+    """Only the storage formats are named. For FP8, that it is chosen is part of the test."""
+    path = str(args.models.resolve() / model.name) if args.models else model.hub_id
+    storage = dict.fromkeys(["weights", "gradients", "moments"], "bf16")
+    return {
+        "model": {"path": path, "from_scratch": True},
+        "data": {"synthetic": True, "seq_len": SEQ_LEN},
+        "training": {"batch_tokens": model.step_tokens},
+        "precision": storage | {"compute": "auto" if compute == "fp8" else compute},
+        "resources": {"device": "cuda", "ranks": 1},
+    }
+
+
+def peer_speed(args: argparse.Namespace, model: Model, compute: str) -> float:
+    command = [sys.executable, args.peer, args.models / model.name]
+    command += [f"--variant={PEER_VARIANTS[compute]}", f"--steps={args.steps}"]
+    command += [f"--micro-batch={model.peer_micro_batch}", f"--tokens-per-step={model.step_tokens}"]
+    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    return float(json.loads(output.splitlines()[-1])["tokens_per_s"])
+
+
+def full_samples(args: argparse.Namespace, model: Model, compute: str) -> str:
+    run = timed_run(args.bin / "octet", job(args, model, compute), args.steps)
+    if (chosen := run.resolved_spec["precision"]["compute"]) != compute:
+        sys.exit(f"auto chose {chosen} for {model.name}")
+    speed = run.per_second("tokens")
+    micro_batch = run.resolved_spec["training"]["micro_batch_tokens"]
+    row = f"| {model.name}, {compute} | {speed:,.0f} tokens/s, {micro_batch:,} a micro-batch |"
+    if not args.peer:
+        return row + " | |"
+    peer = peer_speed(args, model, compute)
+    return f"{row} {peer:,.0f} (`{PEER_VARIANTS[compute]}`) | {speed / peer:.3f} |"
+
+
+def uneven_samples(args: argparse.Namespace) -> str:
+    rng = random.Random(0)
+    # A log-normal spread with a mean of 500.
+    lengths = [min(2600, max(2, round(rng.lognormvariate(5.985, 0.7)))) for _ in range(2048)]
+    with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as data:
+        for length in lengths:
+            print(json.dumps({"input_ids": rng.choices(range(32000), k=length)}), file=data)
+        data.flush()
+        spec = job(args, MISTRAL, "fp8") | {
+            "data": {"train": [data.name], "seq_len": 2600},
+            "training": {"batch_samples": 128},
+        }
+        run = timed_run(args.bin / "octet", spec, 2 * args.steps)
+    padding = run.total("padding_tokens") / (run.total("tokens") + run.total("padding_tokens"))
+    return (
+        f"| {MISTRAL.name}, fp8, samples of {run.total('tokens') / run.total('samples'):.0f} "
+        f"tokens on average and {max(lengths):,} at most | {run.per_second('samples'):.1f} "
+        f"samples/s, {padding:.1%} padding | | |"
+    )
+
+
+def start_up(args: argparse.Namespace) -> str:
+    seconds = timed_run(args.bin / "octet", job(args, QWEN, "fp8"), 1).start_up_seconds()
+    return f"| {QWEN.name}, from `octet run` to training, second run | {seconds:.1f} s | | |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--bin", type=Path, default=Path("build/bin"), help="the folder of octet")
+    parser.add_argument("--models", type=Path)
+    parser.add_argument("--peer", type=Path)
+    parser.add_argument("--steps", type=int, default=3, help="timed steps of each run")
+    args = parser.parse_args()
+    if args.peer and not args.models:
+        parser.error("--peer needs --models")
+
+    print("| Work | Octet | PyTorch | Ratio |\n|---|---|---|---|")
+    for compute in PEER_VARIANTS:
+        for model in [MISTRAL, QWEN]:
+            print(full_samples(args, model, compute), flush=True)
+    print(uneven_samples(args), flush=True)
+    print(start_up(args))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+"""Times the first steps of a job through `octet run`."""
+
+import json
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+# The first step measures FP8 scales and picks algorithms, and the card's clock settles in the next.
+WARM_UP_STEPS = 2
+
+
+@dataclass
+class Run:
+    """The steps after the warm-up, as metrics.jsonl has them."""
+
+    steps: list[dict[str, Any]]
+    resolved_spec: dict[str, Any]
+    seconds_to_first_report: float
+
+    def per_second(self, field: str) -> float:
+        return self.total(field) / self.total("seconds")
+
+    def total(self, field: str) -> float:
+        return float(sum(step[field] for step in self.steps))
+
+    def start_up_seconds(self) -> float:
+        """Counts whatever the first step takes beyond a usual one as part of starting."""
+        return self.seconds_to_first_report - self.total("seconds") / len(self.steps)
+
+
+def timed_run(octet: Path, spec: dict[str, Any], steps: int) -> Run:
+    """Interrupts the job after the timed steps, so that it exports nothing."""
+    with tempfile.TemporaryDirectory() as folder:
+        job, output, log = (Path(folder) / name for name in ["job.json", "out", "log"])
+        training = spec["training"] | {"steps": 1000}
+        job.write_text(json.dumps(spec | {"output_dir": str(output), "training": training}))
+        metrics = output / "metrics.jsonl"
+        started = time.monotonic()
+        first_report = 0.0
+        lines: list[str] = []
+        with log.open("w") as sink:
+            process = subprocess.Popen([octet, "run", job], stdout=sink, stderr=sink)
+        try:
+            while len(lines) < WARM_UP_STEPS + steps:
+                if process.poll() is not None:
+                    sys.exit(f"octet run ended early:\n{log.read_text()}")
+                time.sleep(0.02)
+                lines = metrics.read_text().split("\n")[:-1] if metrics.exists() else []
+                if lines and not first_report:
+                    first_report = time.monotonic() - started
+        finally:
+            process.send_signal(signal.SIGINT)
+            process.wait()
+        timed = [json.loads(line) for line in lines[WARM_UP_STEPS:]]
+        return Run(timed, json.loads((output / "job.json").read_text()), first_report)
