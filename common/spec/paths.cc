@@ -51,6 +51,8 @@ std::string ResolvePath(const std::string& name, const std::string& value, const
     return std::string(kBytesTokenizer);
   }
 
+  if (is_data && IsHubAddress(value)) return value;
+
   const std::string expanded = ExpandHome(value);
   fs::path path = base / expanded;
   if (may_be_on_hub && IsHubId(value) && !value.ends_with(".json") && !Exists(path)) return value;

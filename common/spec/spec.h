@@ -39,4 +39,7 @@ std::vector<std::string> TrainingDifferences(const v1::JobSpec& recorded,
 // Whether the text has the form `owner/name` of a model on the Hugging Face Hub.
 bool IsHubId(std::string_view text);
 
+// Whether an entry of `data.train` or `data.eval` is on the Hub, as hf://datasets/owner/name is.
+inline bool IsHubAddress(std::string_view source) { return source.starts_with("hf://"); }
+
 }  // namespace octet

@@ -83,7 +83,15 @@ class Rules {
 
   void Paths(const std::string& name, const google::protobuf::RepeatedPtrField<std::string>& all) {
     Require(all.size() <= kMostPaths, name, "lists too many paths; name a folder or a glob");
-    for (const std::string& value : all) Path(name, value);
+    for (const std::string& value : all) {
+      if (!IsHubAddress(value)) {
+        Path(name, value, ", or hf://datasets/owner/name");
+        continue;
+      }
+      Text(name, value, PATH_MAX - 1);
+      Require(value.starts_with("hf://datasets/"), name,
+              absl::StrCat("is ", Quoted(value), "; write hf://datasets/owner/name"));
+    }
   }
 
  private:

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
+#include "common/spec/spec.h"
 #include "worker/data/sources.h"
 
 namespace octet::worker {
@@ -94,8 +95,9 @@ absl::Status AllowedPaths::CheckSource(const std::string& path_or_name) const {
   return fs::path(path_or_name).is_absolute() ? CheckTree(path_or_name) : absl::OkStatus();
 }
 
-absl::Status AllowedPaths::CheckData(const std::vector<std::string>& sources,
+absl::Status AllowedPaths::CheckData(std::vector<std::string> sources,
                                      const fs::path& output_dir) const {
+  std::erase_if(sources, IsHubAddress);
   for (const std::string& source : sources) OCTET_RETURN_IF_ERROR(CheckPath(source));
   std::vector<std::string> notices;
   OCTET_ASSIGN_OR_RETURN(const std::vector<fs::path> files,

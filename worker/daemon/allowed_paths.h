@@ -23,7 +23,7 @@ class AllowedPaths {
   absl::Status CheckPath(const std::filesystem::path& path) const;
   absl::Status CheckTree(const std::filesystem::path& root) const;
   absl::Status CheckSource(const std::string& path_or_name) const;
-  absl::Status CheckData(const std::vector<std::string>& sources,
+  absl::Status CheckData(std::vector<std::string> sources,
                          const std::filesystem::path& output_dir) const;
 
   std::vector<std::filesystem::path> folders_;

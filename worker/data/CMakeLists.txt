@@ -1,5 +1,16 @@
 octet_library(octet_data
-  SOURCES cache.cc content_hash.cc held_out.cc ingest.cc packing.cc permutation.cc prepare.cc
-          rows.cc sample_writer.cc sources.cc step_plan.cc synthetic.cc text_reader.cc token_file.cc
-  DEPS octet_base octet_proto octet_tokenizer nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX
-       PkgConfig::xxhash)
+  SOURCES binary_tokens.cc byte_reader.cc cache.cc content_hash.cc csv_reader.cc documents.cc
+          held_out.cc ingest.cc json_reader.cc mixture.cc packing.cc parquet_reader.cc
+          permutation.cc prepare.cc raw_row.cc rows.cc sample_writer.cc sources.cc step_plan.cc
+          synthetic.cc text_reader.cc token_file.cc
+  DEPS octet_base octet_hub octet_proto octet_tokenizer nlohmann_json::nlohmann_json
+       OpenMP::OpenMP_CXX PkgConfig::xxhash PkgConfig::zstd ZLIB::ZLIB ${CMAKE_DL_LIBS})
+# It looks at every id of files that may hold billions.
+set_source_files_properties(binary_tokens.cc PROPERTIES COMPILE_OPTIONS -O3)
+
+if(TARGET Arrow::parquet)
+  add_library(octet_parquet MODULE parquet_plugin.cc)
+  target_link_libraries(octet_parquet PRIVATE octet_base Arrow::parquet nlohmann_json::nlohmann_json)
+  set_target_properties(octet_parquet PROPERTIES CXX_VISIBILITY_PRESET hidden)
+  add_dependencies(octet_data octet_parquet)
+endif()

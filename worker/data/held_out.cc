@@ -63,8 +63,8 @@ class KeptPart final : public Part {
 };
 
 // The samples, ascending, of `count` documents or single samples drawn from all of them.
-std::vector<int64_t> Draw(const TokenFile& all, bool by_document, int64_t count, uint64_t key) {
-  const Permutation order(by_document ? all.counts().documents : all.size(), key);
+std::vector<int64_t> Draw(const Documents& all, bool by_document, int64_t count, uint64_t key) {
+  const Permutation order(by_document ? all.documents() : all.size(), key);
   std::vector<int64_t> held;
   int64_t unit = 0;
   bool is_held = false;
@@ -77,13 +77,13 @@ std::vector<int64_t> Draw(const TokenFile& all, bool by_document, int64_t count,
 
 }  // namespace
 
-HeldOutSplit HoldOut(const std::shared_ptr<const TokenFile>& all, double fraction, uint64_t seed) {
+HeldOutSplit HoldOut(const std::shared_ptr<const Documents>& all, double fraction, uint64_t seed) {
   assert(all->size() >= 2);
   const uint64_t key = StreamKey(seed, DataStream::kHeldOut);
   const auto share_of = [](int64_t count, double share) -> int64_t {
     return std::llround(static_cast<double>(count) * share);
   };
-  std::vector<int64_t> held = Draw(*all, true, share_of(all->counts().documents, fraction), key);
+  std::vector<int64_t> held = Draw(*all, true, share_of(all->documents(), fraction), key);
   // One long document among short ones must not take most of the training data with it.
   const int64_t most = std::min(share_of(all->size(), (1 + fraction) / 2), all->size() - 1);
   const bool by_document = !held.empty() && std::ssize(held) <= most;

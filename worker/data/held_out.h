@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "worker/data/dataset.h"
-#include "worker/data/token_file.h"
+#include "worker/data/documents.h"
 
 namespace octet {
 
@@ -18,6 +18,6 @@ struct HeldOutSplit {
 
 // Holds out about `fraction` of two samples or more, leaving at least one on each side. It takes
 // whole documents, or single samples where documents are too few or too uneven for that.
-HeldOutSplit HoldOut(const std::shared_ptr<const TokenFile>& all, double fraction, uint64_t seed);
+HeldOutSplit HoldOut(const std::shared_ptr<const Documents>& all, double fraction, uint64_t seed);
 
 }  // namespace octet

@@ -4,8 +4,13 @@
 
 #include <algorithm>
 #include <mutex>
+#include <optional>
 
 #include "absl/strings/str_cat.h"
+#include "octet/v1/job_spec.pb.h"
+#include "worker/data/csv_reader.h"
+#include "worker/data/json_reader.h"
+#include "worker/data/parquet_reader.h"
 #include "worker/data/rows.h"
 #include "worker/data/sample_writer.h"
 #include "worker/data/sources.h"
@@ -21,25 +26,21 @@ constexpr size_t kChunkBytes = 1 << 17;
 // How much text and how many chunks wait, for each thread, before they are worked on.
 constexpr size_t kWaitingBytes = 1 << 21;
 constexpr size_t kWaitingChunks = 256;
-constexpr std::string_view kBlank = " \t\n";
 
-// A stretch of a file that one thread turns into tokens.
+// A stretch of a file that one thread turns into tokens: whole rows, or a part of a plain text.
 struct Chunk {
-  const fs::path* path;
-  std::string text;
-  // Whole lines of JSONL start at this line. 0 for a part of a plain text.
-  int64_t first_line = 0;
+  int64_t file = 0;
+  std::vector<RawRow> raw_rows;
+  std::optional<std::string> text;
   Tokenizer::Part part = Tokenizer::Part::kFirst;
   bool ends_document = true;
+  size_t bytes = 0;
 
-  // The results: rows with their lines. A row's `text`, if set, has become its `input_ids`.
-  std::vector<std::pair<int64_t, Row>> rows;
+  // The results. A row's `text`, if set, has become its `input_ids`.
+  std::vector<std::pair<RowPlace, absl::StatusOr<Row>>> rows;
+  // A fault that is no one row's.
   absl::Status status;
 };
-
-std::string Place(const fs::path& path, int64_t line) {
-  return line == 0 ? path.string() : absl::StrCat(path.string(), ": line ", line);
-}
 
 // One tokenizer a thread, loaded when the first of them meets text.
 class Tokenizers {
@@ -87,14 +88,17 @@ class Tokenizers {
 // Turns chunks into tokens in parallel, a batch at a time, and writes them in order.
 class ChunkQueue {
  public:
-  ChunkQueue(const DataSettings& settings, SampleWriter& samples)
-      : threads_(std::max(settings.threads, 1)),
+  ChunkQueue(std::span<const DataFile> files, const v1::DataSpec& spec,
+             const DataSettings& settings, SampleWriter& samples)
+      : files_(files),
+        skip_bad_rows_(spec.skip_bad_rows()),
+        threads_(std::max(settings.threads, 1)),
         vocab_size_(settings.vocab_size),
         tokenizers_(settings, threads_),
         samples_(&samples) {}
 
   absl::Status Add(Chunk chunk) {
-    waiting_bytes_ += chunk.text.size();
+    waiting_bytes_ += chunk.bytes;
     waiting_.push_back(std::move(chunk));
     const bool full =
         waiting_bytes_ >= threads_ * kWaitingBytes || waiting_.size() >= threads_ * kWaitingChunks;
@@ -117,32 +121,41 @@ class ChunkQueue {
 
  private:
   absl::Status Convert(Chunk& chunk, int thread) {
-    const auto keep = [&](int64_t line, Row row) {
-      if (row.text) {
+    const auto keep = [&](RowPlace place, absl::StatusOr<Row> row) {
+      if (row.ok() && row->text) {
         OCTET_ASSIGN_OR_RETURN(Tokenizer * tokenizer, tokenizers_.ForThread(thread));
         const absl::Status status =
-            tokenizer->Encode(std::exchange(*row.text, {}), chunk.part, row.input_ids);
-        if (!status.ok()) return At(Place(*chunk.path, line), status);
+            tokenizer->Encode(std::exchange(*row->text, {}), chunk.part, row->input_ids);
+        if (!status.ok()) row = status;
       }
-      chunk.rows.emplace_back(line, std::move(row));
+      chunk.rows.emplace_back(place, std::move(row));
       return absl::OkStatus();
     };
-    if (chunk.first_line == 0) return keep(0, {.text = std::move(chunk.text)});
-
-    std::string_view rest = chunk.text;
-    for (int64_t line = chunk.first_line; !rest.empty(); ++line) {
-      const std::string_view text = rest.substr(0, rest.find('\n'));
-      rest.remove_prefix(std::min(text.size() + 1, rest.size()));
-      if (text.find_first_not_of(kBlank) == std::string_view::npos) continue;
-      absl::StatusOr<Row> row = ParseRow(text, vocab_size_);
-      if (!row.ok()) return At(Place(*chunk.path, line), row.status());
-      OCTET_RETURN_IF_ERROR(keep(line, *std::move(row)));
+    if (chunk.text) return keep({}, Row{.text = std::move(chunk.text)});
+    for (const RawRow& raw : std::exchange(chunk.raw_rows, {})) {
+      OCTET_RETURN_IF_ERROR(
+          keep(raw.place, raw.json.ok() ? ParseRow(*raw.json, vocab_size_) : raw.json.status()));
     }
     return absl::OkStatus();
   }
 
+  absl::Status Reject(const Chunk& chunk, RowPlace place, const absl::Status& fault) {
+    if (chunk.text || !skip_bad_rows_) return At(Place(chunk, place), fault);
+    samples_->SkipBadRow(chunk.file, absl::StrCat(ToString(place), ": ", fault.message()));
+    return absl::OkStatus();
+  }
+
+  std::string Place(const Chunk& chunk, RowPlace place) const {
+    return files_[chunk.file].path.string() + ToString(place);
+  }
+
   absl::Status Write(const Chunk& chunk) {
-    for (const auto& [line, row] : chunk.rows) {
+    for (const auto& [place, result] : chunk.rows) {
+      if (!result.ok()) {
+        OCTET_RETURN_IF_ERROR(Reject(chunk, place, result.status()));
+        continue;
+      }
+      const Row& row = *result;
       if (!row.text) {
         OCTET_RETURN_IF_ERROR(samples_->AddRow(row));
         continue;
@@ -151,7 +164,7 @@ class ChunkQueue {
       const auto bad = std::ranges::find_if(ids, [&](int32_t id) { return id >= vocab_size_; });
       if (bad != ids.end()) {
         return absl::InvalidArgumentError(absl::StrCat(
-            Place(*chunk.path, line), ": token ", samples_->document_tokens() + (bad - ids.begin()),
+            Place(chunk, place), ": token ", samples_->document_tokens() + (bad - ids.begin()),
             " of the text has id ", *bad, ", outside the model's vocabulary (0 to ",
             vocab_size_ - 1, "); use the model's own tokenizer, or a larger vocab_size"));
       }
@@ -162,6 +175,8 @@ class ChunkQueue {
     return chunk.status;
   }
 
+  std::span<const DataFile> files_;
+  bool skip_bad_rows_;
   int threads_;
   int64_t vocab_size_;
   Tokenizers tokenizers_;
@@ -170,82 +185,82 @@ class ChunkQueue {
   size_t waiting_bytes_ = 0;
 };
 
-// Cuts one file into chunks.
-class Chunker {
- public:
-  Chunker(const fs::path& path, TextReader& reader, const std::function<void(int64_t)>& on_read)
-      : path_(&path), reader_(&reader), on_read_(&on_read) {}
+KnownColumns KnownColumnsOf(const v1::ColumnsSpec& mapped) {
+  KnownColumns known{
+      .of_text = {"text", "prompt", "completion", "instruction", "input", "output", "system",
+                  mapped.text(), mapped.prompt(), mapped.completion(), mapped.instruction(),
+                  mapped.input(), mapped.output(), mapped.system()},
+      .of_lists = {"messages", "conversations", "history", "tools", "input_ids", "labels",
+                   "attention_mask", mapped.messages(), mapped.tools(), mapped.input_ids(),
+                   mapped.labels()}};
+  std::erase(known.of_text, "");
+  std::erase(known.of_lists, "");
+  return known;
+}
 
-  absl::Status Feed(ChunkQueue& queue) {
-    OCTET_ASSIGN_OR_RETURN(const bool is_json_lines, IsJsonLines());
-    Chunk next{.path = path_, .first_line = is_json_lines ? 1 : 0, .ends_document = is_json_lines};
-    while (!reader_->done()) {
-      size_t cut = text_.rfind('\n') + 1;
-      if (!is_json_lines) {
-        OCTET_ASSIGN_OR_RETURN(cut, queue.FindCut(text_));
-      }
-      if (cut > 0) {
-        Chunk chunk = next;
-        chunk.text = text_.substr(0, cut);
-        text_.erase(0, cut);
-        if (is_json_lines) next.first_line += CountLineEnds(chunk.text);
-        if (!is_json_lines) next.part = Tokenizer::Part::kLater;
-        OCTET_RETURN_IF_ERROR(queue.Add(std::move(chunk)));
-      }
-      OCTET_RETURN_IF_ERROR(Grow());
+absl::Status FeedText(TextReader& reader, int64_t file, ChunkQueue& queue) {
+  for (auto part = Tokenizer::Part::kFirst;;) {
+    size_t cut = reader.text().size();
+    if (!reader.done()) {
+      OCTET_ASSIGN_OR_RETURN(cut, queue.FindCut(reader.text()));
     }
-    next.text = std::move(text_);
-    next.ends_document = true;
-    return queue.Add(std::move(next));
+    if (cut > 0 || reader.done()) {
+      OCTET_RETURN_IF_ERROR(queue.Add({.file = file,
+                                       .text = std::string(reader.text().substr(0, cut)),
+                                       .part = std::exchange(part, Tokenizer::Part::kLater),
+                                       .ends_document = reader.done(),
+                                       .bytes = cut}));
+    }
+    if (reader.done()) return absl::OkStatus();
+    reader.Advance(cut);
+    OCTET_RETURN_IF_ERROR(reader.Grow());
   }
+}
 
- private:
-  // At least doubles the text in hand, so that searching it again and again takes linear time.
-  absl::Status Grow() {
-    const size_t goal = std::max(kChunkBytes, 2 * text_.size());
-    while (!reader_->done() && text_.size() < goal) {
-      const int64_t before = reader_->bytes_read();
-      OCTET_RETURN_IF_ERROR(reader_->ReadMore(text_));
-      (*on_read_)(reader_->bytes_read() - before);
-    }
-    return absl::OkStatus();
+// Cuts the file with this number into chunks, and returns the hash of what it read.
+absl::StatusOr<std::string> Feed(const fs::path& path, int64_t file, const v1::DataSpec& spec,
+                                 const std::function<void(int64_t)>& on_read, ChunkQueue& queue) {
+  Chunk rows{.file = file};
+  const auto flush = [&] { return queue.Add(std::exchange(rows, {.file = file})); };
+  const RowSink sink = [&](RawRow row) {
+    rows.bytes += sizeof(row) + (row.json.ok() ? row.json->size() : 0);
+    rows.raw_rows.push_back(std::move(row));
+    return rows.bytes < kChunkBytes ? absl::OkStatus() : flush();
+  };
+  const FileKind kind = KindOf(path);
+  if (kind == FileKind::kParquet) {
+    OCTET_RETURN_IF_ERROR(ReadParquetRows(path, on_read, sink));
+    OCTET_RETURN_IF_ERROR(flush());
+    return HashFile(path);
   }
-
-  absl::StatusOr<bool> IsJsonLines() {
-    const FileKind kind = KindOf(*path_);
-    if (kind == FileKind::kUnsupported) {
-      return absl::InvalidArgumentError(
-          path_->string() + ": " + path_->extension().string() +
-          " files are not supported; convert it to JSONL with `text` or `input_ids`");
-    }
-    OCTET_RETURN_IF_ERROR(Grow());
-    if (kind == FileKind::kJsonLines) return true;
-    const size_t start = text_.find_first_not_of(kBlank);
-    if (start == std::string::npos || text_[start] != '{') return false;
-    while (!reader_->done() && text_.find('\n', start) == std::string::npos) {
-      OCTET_RETURN_IF_ERROR(Grow());
-    }
-    return IsJsonObject(std::string_view{text_}.substr(start, text_.find('\n', start) - start));
+  const bool refuse_faults = kind == FileKind::kUnknown || !spec.skip_bad_rows();
+  OCTET_ASSIGN_OR_RETURN(TextReader reader, TextReader::Open(path, {refuse_faults, on_read}));
+  bool is_json = kind == FileKind::kJson;
+  if (kind == FileKind::kUnknown) {
+    OCTET_ASSIGN_OR_RETURN(is_json, HasJsonRows(reader));
   }
-
-  const fs::path* path_;
-  TextReader* reader_;
-  const std::function<void(int64_t)>* on_read_;
-  std::string text_;
-};
+  if (kind == FileKind::kDelimited) {
+    OCTET_RETURN_IF_ERROR(ReadCsvRows(reader, KnownColumnsOf(spec.columns()), sink));
+  } else {
+    OCTET_RETURN_IF_ERROR(is_json ? ReadJsonRows(reader, sink) : FeedText(reader, file, queue));
+  }
+  OCTET_RETURN_IF_ERROR(flush());
+  return reader.Hash();
+}
 
 }  // namespace
 
-absl::Status Ingest(std::span<const DataFile> files, const DataSettings& settings,
-                    const std::function<void(int64_t)>& on_read, TokenFileWriter& output) {
+absl::Status Ingest(std::span<const DataFile> files, const v1::DataSpec& spec,
+                    const DataSettings& settings, const std::function<void(int64_t)>& on_read,
+                    TokenFileWriter& output) {
   SampleWriter samples(output, settings.seq_len);
-  ChunkQueue queue(settings, samples);
-  for (const DataFile& file : files) {
-    OCTET_ASSIGN_OR_RETURN(TextReader reader, TextReader::Open(file.path));
-    OCTET_RETURN_IF_ERROR(Chunker(file.path, reader, on_read).Feed(queue));
-    if (reader.Hash() != file.hash) {
+  ChunkQueue queue(files, spec, settings, samples);
+  for (int64_t file = 0; file < std::ssize(files); ++file) {
+    const fs::path& path = files[file].path;
+    OCTET_ASSIGN_OR_RETURN(const std::string hash, Feed(path, file, spec, on_read, queue));
+    if (hash != files[file].hash) {
       return absl::FailedPreconditionError(
-          file.path.string() + " changed while it was being read; start again once it is complete");
+          path.string() + " changed while it was being read; start again once it is complete");
     }
   }
   OCTET_RETURN_IF_ERROR(queue.Drain());

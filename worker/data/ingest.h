@@ -12,7 +12,8 @@ namespace octet {
 // Reads `files` in order, tokenises them on `settings.threads` threads, and writes and finishes
 // `output`. The result does not depend on the number of threads, nor memory on the files' size.
 // `on_read` is told the size of each block that is read. Fails if a file no longer has its hash.
-absl::Status Ingest(std::span<const DataFile> files, const DataSettings& settings,
-                    const std::function<void(int64_t)>& on_read, TokenFileWriter& output);
+absl::Status Ingest(std::span<const DataFile> files, const v1::DataSpec& spec,
+                    const DataSettings& settings, const std::function<void(int64_t)>& on_read,
+                    TokenFileWriter& output);
 
 }  // namespace octet

@@ -5,7 +5,13 @@
 namespace octet {
 
 // Each use of the job's seed draws from a stream of its own.
-enum class DataStream : uint8_t { kEpochOrder, kHeldOut, kSyntheticTrain, kSyntheticEval };
+enum class DataStream : uint8_t {
+  kEpochOrder,
+  kHeldOut,
+  kSyntheticTrain,
+  kSyntheticEval,
+  kMixture
+};
 
 // The `index`th of the 64-bit numbers that `key` stands for (SplitMix64).
 inline uint64_t DrawAt(uint64_t key, uint64_t index) {

@@ -13,8 +13,9 @@
 namespace octet {
 
 namespace v1 {
+class DataSpec;
 class JobSpec;
-}
+}  // namespace v1
 
 // What the data depends on besides the spec.
 struct DataSettings {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "worker/tokenizer/unicode.h"
+
 namespace octet {
 
 absl::Status SampleWriter::AddRow(const Row& row) {
@@ -45,6 +47,13 @@ absl::Status SampleWriter::EndDocument(const SpecialTokens& special) {
   document_tokens_ = 0;
   first_piece_ = true;
   return absl::OkStatus();
+}
+
+void SampleWriter::SkipBadRow(int64_t file, std::string_view why) {
+  if (counts_.bad_rows++ > 0) return;
+  first_bad_row_.file = file;
+  why = why.substr(0, first_bad_row_.text.size() - 1);
+  why.copy(first_bad_row_.text.data(), ValidUtf8Length(why));
 }
 
 absl::Status SampleWriter::Append(std::span<const int32_t> ids) {

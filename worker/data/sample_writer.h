@@ -23,10 +23,13 @@ class SampleWriter {
   absl::Status AddToDocument(std::span<const int32_t> ids, const SpecialTokens& special);
   absl::Status EndDocument(const SpecialTokens& special);
 
+  // Counts a row of the file with this number that is left out. `why` follows the file's name.
+  void SkipBadRow(int64_t file, std::string_view why);
+
   // The tokens that the open document's text has given so far.
   int64_t document_tokens() const { return document_tokens_; }
 
-  absl::Status Finish() { return file_->Finish(counts_); }
+  absl::Status Finish() { return file_->Finish(counts_, first_bad_row_); }
 
  private:
   absl::Status Append(std::span<const int32_t> ids);
@@ -35,6 +38,7 @@ class SampleWriter {
   TokenFileWriter* file_;
   size_t seq_len_;
   DataCounts counts_;
+  FirstBadRow first_bad_row_;
   // The open document's tokens that are not yet in a sample.
   std::vector<int32_t> piece_;
   int64_t document_tokens_ = 0;

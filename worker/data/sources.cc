@@ -9,6 +9,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "common/files.h"
+#include "worker/data/binary_tokens.h"
 
 namespace octet {
 namespace {
@@ -95,7 +96,7 @@ absl::StatusOr<std::vector<fs::path>> FilesIn(const fs::path& folder, const fs::
   std::vector<fs::path> files;
   OCTET_RETURN_IF_ERROR(Walk(folder, visited, files));
   std::erase_if(files, IsFolder);
-  if (std::ranges::any_of(files, [](auto& file) { return KindOf(file) == FileKind::kJsonLines; })) {
+  if (std::ranges::any_of(files, [](auto& file) { return KindOf(file) != FileKind::kUnknown; })) {
     for (const fs::path& file : files) {
       if (DescribesDataSet(file)) notices.push_back("left out " + file.string() + ": not data");
     }
@@ -104,11 +105,31 @@ absl::StatusOr<std::vector<fs::path>> FilesIn(const fs::path& folder, const fs::
   return files;
 }
 
+// Each `.bin` with its `.idx`, if it has one, right after it.
+std::vector<fs::path> WithPartners(const std::vector<fs::path>& files) {
+  std::vector<fs::path> all;
+  std::set<fs::path> paired;
+  for (const fs::path& file : files) {
+    const FileKind kind = KindOf(file);
+    std::error_code ignored;
+    if (kind == FileKind::kTokenIndex ||
+        (kind == FileKind::kTokens && fs::exists(PartnerOf(file), ignored))) {
+      const fs::path tokens = kind == FileKind::kTokens ? file : PartnerOf(file);
+      if (paired.insert(tokens).second) all.insert(all.end(), {tokens, PartnerOf(tokens)});
+    } else {
+      all.push_back(file);
+    }
+  }
+  return all;
+}
+
 absl::StatusOr<std::vector<fs::path>> Expand(const std::string& source, const fs::path& output_dir,
                                              std::vector<std::string>& notices) {
   std::error_code ignored;
   std::set<fs::path> matches;
-  if (fs::exists(source, ignored) || source.find_first_of("*?[{") == std::string::npos) {
+  if (!fs::exists(source, ignored) && fs::exists(source + ".idx", ignored)) {
+    matches.insert(source + ".idx");
+  } else if (fs::exists(source, ignored) || source.find_first_of("*?[{") == std::string::npos) {
     matches.insert(source);
   } else {
     OCTET_RETURN_IF_ERROR(Glob(source, matches));
@@ -121,17 +142,20 @@ absl::StatusOr<std::vector<fs::path>> Expand(const std::string& source, const fs
     }
     files.insert(files.end(), more.begin(), more.end());
   }
-  if (!files.empty()) return files;
+  if (!files.empty()) return WithPartners(files);
   return absl::NotFoundError("found no data files at " + source + "; check the path");
 }
 
 }  // namespace
 
 FileKind KindOf(const fs::path& path) {
-  const fs::path extension = path.extension();
-  if (IsOneOf(extension, {".jsonl", ".ndjson", ".json"})) return FileKind::kJsonLines;
-  if (IsOneOf(extension, {".csv", ".tsv", ".bin", ".idx"})) return FileKind::kUnsupported;
-  return FileKind::kUnknown;
+  if (IsOneOf(path.extension(), {".bin"})) return FileKind::kTokens;
+  if (IsOneOf(path.extension(), {".idx"})) return FileKind::kTokenIndex;
+  if (IsOneOf(path.extension(), {".parquet", ".pq"})) return FileKind::kParquet;
+  const bool is_compressed = IsOneOf(path.extension(), {".gz", ".gzip", ".zst", ".zstd"});
+  const fs::path extension = (is_compressed ? path.stem() : path).extension();
+  if (IsOneOf(extension, {".jsonl", ".ndjson", ".json"})) return FileKind::kJson;
+  return IsOneOf(extension, {".csv", ".tsv"}) ? FileKind::kDelimited : FileKind::kUnknown;
 }
 
 absl::StatusOr<std::vector<fs::path>> FindDataFiles(std::span<const std::string> sources,

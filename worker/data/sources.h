@@ -12,18 +12,24 @@ namespace octet {
 
 // What a file's name says about its content.
 enum class FileKind : uint8_t {
-  kJsonLines,
-  // Plain text, unless its first line is a row of JSONL.
+  kJson,
+  // Plain text, unless it starts with a row of JSON.
   kUnknown,
-  // A table or token file, which must not be mistaken for text.
-  kUnsupported,
+  // CSV or TSV.
+  kDelimited,
+  kParquet,
+  // A `.bin` of token ids, and Megatron's `.idx` for one.
+  kTokens,
+  kTokenIndex,
 };
 
+// Looks past `.gz` and `.zst`.
 FileKind KindOf(const std::filesystem::path& path);
 
 // The files that `sources` (files, folders and globs) name: in the order given, sorted within a
 // folder or glob, and each once. A folder's files are taken at every depth, except hidden ones,
-// those that describe a data set, and those in `output_dir`. Adds what it left out to `notices`.
+// those that describe a data set, and those in `output_dir`. Megatron's `.bin` and `.idx` come
+// together, whether either or their common stem is named. Adds what it left out to `notices`.
 absl::StatusOr<std::vector<std::filesystem::path>> FindDataFiles(
     std::span<const std::string> sources, const std::filesystem::path& output_dir,
     std::vector<std::string>& notices);

@@ -1,7 +1,5 @@
 #include "worker/data/text_reader.h"
 
-#include <fcntl.h>
-
 #include <array>
 
 #include "absl/strings/ascii.h"
@@ -11,7 +9,13 @@
 namespace octet {
 namespace {
 
-constexpr size_t kBlockBytes = 1 << 18;
+int64_t CountLineEnds(std::string_view text) {
+  int64_t count = 0;
+  for (size_t at = text.find('\n'); at != std::string_view::npos; at = text.find('\n', at + 1)) {
+    ++count;
+  }
+  return count;
+}
 
 // A literal with the zero bytes in it.
 template <size_t kSize>
@@ -25,14 +29,14 @@ struct Signature {
 };
 
 constexpr auto kSignatures = std::to_array<Signature>({
-    {"\x1F\x8B", "is compressed with gzip; decompress it first"},
-    {"\x28\xB5\x2F\xFD", "is compressed with zstd; decompress it first"},
+    {"\x1F\x8B", "is compressed twice; decompress it first"},
+    {"\x28\xB5\x2F\xFD", "is compressed twice; decompress it first"},
     {"\xFD\x37zXZ", "is compressed with xz; decompress it first"},
     {"BZh91AY&SY", "is compressed with bzip2; decompress it first"},
     {"PK\x03\x04", "is a zip archive or an office document; unpack it, or save it as plain text"},
-    {"PAR1\x15", "is a Parquet file; convert it to JSONL"},
-    {Exactly("ARROW1\0"), "is an Arrow file; convert it to JSONL"},
-    {"\xFF\xFF\xFF\xFF", "is an Arrow stream or other binary data; convert it to JSONL"},
+    {"PAR1\x15", "is a Parquet file; give it uncompressed, with a name that ends in .parquet"},
+    {Exactly("ARROW1\0"), "is an Arrow file; convert it to Parquet or JSONL"},
+    {"\xFF\xFF\xFF\xFF", "is an Arrow stream or other binary data; convert it to Parquet or JSONL"},
     {"%PDF-", "is a PDF; save its text as plain text"},
     {"{\\rtf", "is rich text (RTF); save it as plain text"},
     {Exactly("\xFF\xFE\0\0"), "is UTF-32; save it as UTF-8"},
@@ -51,30 +55,62 @@ bool IsMostlyAsciiInUtf16(std::string_view bytes, size_t offset) {
   return plain * 10 > bytes.size() / 2 * 8;
 }
 
+// Moves the whole characters of `bytes` to `text`, and fails at one that is invalid.
+bool DecodeUtf8(std::string_view& bytes, std::string& text) {
+  const size_t length = ValidUtf8Length(bytes);
+  text += bytes.substr(0, length);
+  bytes.remove_prefix(length);
+  // Fewer than four bytes may be a character that the next block completes.
+  return bytes.size() < 4;
+}
+
 }  // namespace
 
-absl::StatusOr<TextReader> TextReader::Open(const std::filesystem::path& path) {
+absl::StatusOr<TextReader> TextReader::Open(const std::filesystem::path& path, Options options) {
   TextReader reader;
   reader.path_ = path;
-  OCTET_ASSIGN_OR_RETURN(reader.file_, Descriptor::Open(path, O_RDONLY));
+  reader.options_ = std::move(options);
+  OCTET_ASSIGN_OR_RETURN(reader.bytes_, ByteReader::Open(path));
+  OCTET_RETURN_IF_ERROR(reader.Grow());
   return reader;
 }
 
-absl::Status TextReader::ReadMore(std::string& text) {
+absl::Status TextReader::Grow() {
+  text_.erase(0, std::exchange(start_, 0));
+  const size_t goal = 2 * text_.size();
+  while (!done_ && text_.size() <= goal) OCTET_RETURN_IF_ERROR(ReadMore());
+  return absl::OkStatus();
+}
+
+void TextReader::Advance(size_t count) {
+  first_line_ += CountLineEnds(text().substr(0, count));
+  start_ += count;
+}
+
+absl::Status TextReader::ReadMore() {
   std::string block;
-  OCTET_RETURN_IF_ERROR(ReadBlock(file_, path_, kBlockBytes, block));
-  hash_.Add(block);
+  OCTET_RETURN_IF_ERROR(bytes_.Read(block));
+  if (options_.on_read) options_.on_read(bytes_.bytes_read() - bytes_reported_);
+  bytes_reported_ = bytes_.bytes_read();
   undecoded_ += block;
-  if (bytes_read_ == 0) OCTET_RETURN_IF_ERROR(Recognize());
-  bytes_read_ += std::ssize(block);
-  done_ = block.size() < kBlockBytes;
+  if (encoding_ == Encoding::kUnknown) OCTET_RETURN_IF_ERROR(Recognize());
+  done_ = block.size() < ByteReader::kBlockBytes;
 
   block.clear();
   const bool is_utf8 = encoding_ == Encoding::kUtf8;
-  const bool valid = is_utf8 ? DecodeUtf8(block) : DecodeUtf16(block);
-  const size_t zero = block.find('\0');
-  AppendWithPlainLineEnds(std::string_view{block}.substr(0, zero), text);
-  if (zero == std::string::npos && valid && (!done_ || undecoded_.empty())) return absl::OkStatus();
+  std::string_view rest = undecoded_;
+  bool valid = false;
+  while (true) {
+    valid =
+        (is_utf8 ? DecodeUtf8(rest, block) : DecodeUtf16(rest, block)) && (!done_ || rest.empty());
+    if (valid || options_.refuse_faults) break;
+    block += kFault;
+    rest.remove_prefix(std::min<size_t>(is_utf8 ? 1 : 2, rest.size()));
+  }
+  undecoded_.erase(0, undecoded_.size() - rest.size());
+  const size_t zero = options_.refuse_faults ? block.find('\0') : std::string::npos;
+  AppendWithPlainLineEnds(std::string_view{block}.substr(0, zero));
+  if (zero == std::string::npos && valid) return absl::OkStatus();
 
   std::string cause = "is not valid UTF-16; save the file as UTF-8";
   if (zero != std::string::npos) {
@@ -85,7 +121,8 @@ absl::Status TextReader::ReadMore(std::string& text) {
                          "), so the file is binary or in another encoding, such as Windows-1252; ",
                          "save it as UTF-8");
   }
-  return absl::InvalidArgumentError(absl::StrCat(path_.string(), ": line ", line_, " ", cause));
+  return absl::InvalidArgumentError(
+      absl::StrCat(path_.string(), ": line ", first_line_ + CountLineEnds(text()), " ", cause));
 }
 
 absl::Status TextReader::Recognize() {
@@ -99,6 +136,7 @@ absl::Status TextReader::Recognize() {
     if (found) undecoded_.erase(0, mark.size());
     return found;
   };
+  encoding_ = Encoding::kUtf8;
   if (take("\xEF\xBB\xBF")) return absl::OkStatus();
   const std::string start = undecoded_.substr(0, 1024);
   if (take("\xFF\xFE") || IsMostlyAsciiInUtf16(start, 0)) {
@@ -109,55 +147,34 @@ absl::Status TextReader::Recognize() {
   return absl::OkStatus();
 }
 
-bool TextReader::DecodeUtf8(std::string& text) {
-  const size_t length = ValidUtf8Length(undecoded_);
-  text.append(undecoded_, 0, length);
-  undecoded_.erase(0, length);
-  // Fewer than four bytes may be a character that the next block completes.
-  return undecoded_.size() < 4;
-}
-
-bool TextReader::DecodeUtf16(std::string& text) {
+bool TextReader::DecodeUtf16(std::string_view& bytes, std::string& text) const {
   const size_t high = encoding_ == Encoding::kUtf16Little ? 1 : 0;
   const auto unit_at = [&](size_t at) -> char32_t {
-    return static_cast<uint8_t>(undecoded_[at + high]) << 8 |
-           static_cast<uint8_t>(undecoded_[at + 1 - high]);
+    return static_cast<uint8_t>(bytes[at + high]) << 8 | static_cast<uint8_t>(bytes[at + 1 - high]);
   };
-  size_t at = 0;
-  for (; at + 2 <= undecoded_.size(); at += 2) {
-    char32_t character = unit_at(at);
+  for (; bytes.size() >= 2; bytes.remove_prefix(2)) {
+    char32_t character = unit_at(0);
     if ((character & 0xF800) == 0xD800) {
-      if (at + 4 > undecoded_.size()) break;
-      at += 2;
-      if (character >= 0xDC00 || (unit_at(at) & 0xFC00) != 0xDC00) return false;
-      character = 0x10000 + ((character & 0x3FF) << 10 | (unit_at(at) & 0x3FF));
+      if (bytes.size() < 4) break;
+      if (character >= 0xDC00 || (unit_at(2) & 0xFC00) != 0xDC00) return false;
+      character = 0x10000 + ((character & 0x3FF) << 10 | (unit_at(2) & 0x3FF));
+      bytes.remove_prefix(2);
     }
     AppendUtf8(character, text);
   }
-  undecoded_.erase(0, at);
   return true;
 }
 
-void TextReader::AppendWithPlainLineEnds(std::string_view decoded, std::string& text) {
-  const size_t start = text.size();
+void TextReader::AppendWithPlainLineEnds(std::string_view decoded) {
   while (!decoded.empty()) {
     if (after_return_ && decoded.front() == '\n') decoded.remove_prefix(1);
     const size_t end = decoded.find('\r');
-    text.append(decoded.substr(0, end));
+    text_.append(decoded.substr(0, end));
     after_return_ = end != std::string_view::npos;
     if (!after_return_) break;
-    text += '\n';
+    text_ += '\n';
     decoded.remove_prefix(end + 1);
   }
-  line_ += CountLineEnds(std::string_view{text}.substr(start));
-}
-
-int64_t CountLineEnds(std::string_view text) {
-  int64_t count = 0;
-  for (size_t at = text.find('\n'); at != std::string_view::npos; at = text.find('\n', at + 1)) {
-    ++count;
-  }
-  return count;
 }
 
 }  // namespace octet

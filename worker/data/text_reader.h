@@ -2,47 +2,67 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
+#include <string_view>
 
-#include "common/files.h"
-#include "worker/data/content_hash.h"
+#include "worker/data/byte_reader.h"
 
 namespace octet {
 
-// Reads a text file, however it was saved, in blocks of clean text: valid UTF-8 in whole
-// characters, with no byte order mark and with "\n" for every line end.
+// A window that moves over a text file, however it was saved or compressed. It shows clean text:
+// valid UTF-8 in whole characters, with no byte order mark and with "\n" for every line end.
 class TextReader {
  public:
-  static absl::StatusOr<TextReader> Open(const std::filesystem::path& path);
+  // Stands for each byte that is not text, where those are not refused.
+  static constexpr char kFault = '\0';
 
-  // Appends the next block. Refuses what is not text, naming the cause.
-  absl::Status ReadMore(std::string& text);
+  struct Options {
+    bool refuse_faults = true;
+    // If set, is told the size of each part of the file that is read.
+    std::function<void(int64_t)> on_read;
+  };
 
+  // The window starts with the file's first block in it.
+  static absl::StatusOr<TextReader> Open(const std::filesystem::path& path, Options options);
+
+  const std::filesystem::path& path() const { return path_; }
+  // Valid until the next Grow.
+  std::string_view text() const { return std::string_view{text_}.substr(start_); }
+  // The line on which the window starts.
+  int64_t line() const { return first_line_; }
+  // Whether the window reaches the file's end.
   bool done() const { return done_; }
-  // Both of the file's own bytes, as far as they have been read.
-  int64_t bytes_read() const { return bytes_read_; }
-  std::string Hash() const { return hash_.Hex(); }
+
+  // At least doubles the window, so that searching it again and again takes linear time. Refuses
+  // what is not text, naming the cause.
+  absl::Status Grow();
+  // Takes `count` bytes off the window's start.
+  void Advance(size_t count);
+
+  // Of the file's own bytes, once done.
+  std::string Hash() const { return bytes_.Hash(); }
 
  private:
-  enum class Encoding { kUtf8, kUtf16Little, kUtf16Big };
+  enum class Encoding { kUnknown, kUtf8, kUtf16Little, kUtf16Big };
 
+  absl::Status ReadMore();
   absl::Status Recognize();
-  // Each moves the whole characters of `undecoded_` to `text`, and fails at one that is invalid.
-  bool DecodeUtf8(std::string& text);
-  bool DecodeUtf16(std::string& text);
-  void AppendWithPlainLineEnds(std::string_view decoded, std::string& text);
+  // Moves the whole characters of `bytes` to `text`, and fails at one that is invalid.
+  bool DecodeUtf16(std::string_view& bytes, std::string& text) const;
+  void AppendWithPlainLineEnds(std::string_view decoded);
 
   std::filesystem::path path_;
-  Descriptor file_;
-  ContentHash hash_;
-  Encoding encoding_ = Encoding::kUtf8;
+  Options options_;
+  ByteReader bytes_;
+  int64_t bytes_reported_ = 0;
+  Encoding encoding_ = Encoding::kUnknown;
   std::string undecoded_;
-  int64_t bytes_read_ = 0;
-  int64_t line_ = 1;
+  std::string text_;
+  size_t start_ = 0;
+  int64_t first_line_ = 1;
   bool after_return_ = false;
   bool done_ = false;
 };
-
-int64_t CountLineEnds(std::string_view text);
 
 }  // namespace octet

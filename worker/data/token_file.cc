@@ -3,8 +3,11 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <bit>
 #include <cassert>
 #include <cstring>
+#include <functional>
 
 namespace octet {
 namespace {
@@ -20,6 +23,14 @@ std::string_view BytesOf(const T* values, size_t count = 1) {
 }
 
 }  // namespace
+
+DataCounts& DataCounts::operator+=(const DataCounts& other) {
+  // As an array, so that no count can be forgotten here.
+  using Counts = std::array<int64_t, sizeof(DataCounts) / sizeof(int64_t)>;
+  auto sums = std::bit_cast<Counts>(*this);
+  std::ranges::transform(sums, std::bit_cast<Counts>(other), sums.begin(), std::plus());
+  return *this = std::bit_cast<DataCounts>(sums);
+}
 
 absl::StatusOr<std::unique_ptr<TokenFile>> TokenFile::Open(const fs::path& path) {
   auto tokens = std::make_unique<TokenFile>();
@@ -79,7 +90,7 @@ absl::Status TokenFileWriter::Add(std::span<const int32_t> input_ids,
   return words_.size() < kBufferBytes ? absl::OkStatus() : Flush();
 }
 
-absl::Status TokenFileWriter::Finish(const DataCounts& counts) {
+absl::Status TokenFileWriter::Finish(const DataCounts& counts, const FirstBadRow& first_bad_row) {
   OCTET_RETURN_IF_ERROR(Flush());
   if (lseek(records_file_.get(), 0, SEEK_SET) != 0) return FileError("write", path_);
   do {
@@ -87,6 +98,7 @@ absl::Status TokenFileWriter::Finish(const DataCounts& counts) {
     OCTET_RETURN_IF_ERROR(Write(records_));
   } while (records_.size() == kBufferBytes);
   footer_.counts = counts;
+  footer_.first_bad_row = first_bad_row;
   OCTET_RETURN_IF_ERROR(Write(BytesOf(&footer_)));
   // No fsync: the hash catches a file that a crash left incomplete, and it is then built again.
   return WriteAll(file_.get(), hash_.Hex(), path_);

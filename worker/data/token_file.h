@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -8,7 +9,7 @@
 
 #include "common/files.h"
 #include "worker/data/content_hash.h"
-#include "worker/data/dataset.h"
+#include "worker/data/documents.h"
 
 // A token file holds, in this machine's byte order: the 32-bit words of all samples, one
 // SampleRecord a sample, a TokenFileFooter, and the ContentHash of all that in hexadecimal.
@@ -25,6 +26,17 @@ struct DataCounts {
   int64_t cut_tokens = 0;
   int64_t rows_without_targets = 0;
   int64_t padded_rows = 0;
+  // Those that `data.skip_bad_rows` left out.
+  int64_t bad_rows = 0;
+
+  DataCounts& operator+=(const DataCounts& other);
+};
+
+// The first row that was skipped. It holds no path, as files of equal content share a token file.
+struct FirstBadRow {
+  int64_t file = 0;
+  // Its place and fault, to follow the file's name. Ends with a zero byte.
+  std::array<char, 256> text{};
 };
 
 struct SampleRecord {
@@ -39,10 +51,11 @@ struct TokenFileFooter {
   int64_t words = 0;
   int64_t samples = 0;
   DataCounts counts;
+  FirstBadRow first_bad_row;
 };
 
 // A token file, mapped.
-class TokenFile final : public Dataset {
+class TokenFile final : public Documents {
  public:
   // Fails if the file is missing, cut short or changed in any byte.
   static absl::StatusOr<std::unique_ptr<TokenFile>> Open(const std::filesystem::path& path);
@@ -51,7 +64,12 @@ class TokenFile final : public Dataset {
   int32_t Length(int64_t sample) const override { return RecordOf(sample).length; }
   void Read(int64_t sample, std::span<int32_t> input_ids, std::span<int32_t> labels) const override;
 
-  bool StartsDocument(int64_t sample) const { return RecordOf(sample).starts_document != 0; }
+  bool StartsDocument(int64_t sample) const override {
+    return RecordOf(sample).starts_document != 0;
+  }
+  int64_t documents() const override { return footer_.counts.documents; }
+
+  const FirstBadRow& first_bad_row() const { return footer_.first_bad_row; }
   const DataCounts& counts() const { return footer_.counts; }
 
  private:
@@ -69,7 +87,7 @@ class TokenFileWriter {
   // `labels` is empty where they equal the ids.
   absl::Status Add(std::span<const int32_t> input_ids, std::span<const int32_t> labels,
                    bool starts_document);
-  absl::Status Finish(const DataCounts& counts);
+  absl::Status Finish(const DataCounts& counts, const FirstBadRow& first_bad_row);
 
  private:
   absl::Status Flush();

@@ -6,10 +6,7 @@
 #include <algorithm>
 #include <array>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "common/files.h"
 #include "worker/checkpoint/weight_index.h"
 #include "worker/hub/hub_client.h"
@@ -33,23 +30,6 @@ constexpr std::array kTokenizerFiles = {"tokenizer.json",
 
 bool Wants(const std::vector<HubFiles>& wanted, HubFiles files) {
   return std::find(wanted.begin(), wanted.end(), files) != wanted.end();
-}
-
-bool IsRepoId(const std::string& id) {
-  const std::vector<std::string> parts = absl::StrSplit(id, '/');
-  const auto is_name = [](const std::string& part) {
-    return !part.empty() && part.size() <= 96 && part.front() != '.' &&
-           std::all_of(part.begin(), part.end(), [](char c) {
-             return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.';
-           });
-  };
-  return parts.size() <= 2 && std::all_of(parts.begin(), parts.end(), is_name) &&
-         !absl::StrContains(id, "--");
-}
-
-bool IsRevision(const std::string& revision) {
-  return !revision.starts_with('/') && !absl::StrContains(revision, "..") &&
-         std::none_of(revision.begin(), revision.end(), absl::ascii_iscntrl);
 }
 
 absl::StatusOr<ModelFolder> CheckLocalFolder(const fs::path& folder,
@@ -195,7 +175,7 @@ absl::StatusOr<ModelFolder> ResolveModel(const std::string& path_or_id, const st
     return absl::InvalidArgumentError(absl::StrCat(
         "`", path_or_id, "` is neither a folder nor a Hub id such as owner/name; check the path"));
   }
-  if (!IsRevision(revision)) {
+  if (!revision.empty() && !IsPlainPath(revision)) {
     return absl::InvalidArgumentError(
         absl::StrCat("model.revision is `", revision, "`; set it to a branch, tag or commit"));
   }

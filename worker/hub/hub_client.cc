@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <nlohmann/json.hpp>
+#include <optional>
 #include <thread>
 
 #include "absl/strings/ascii.h"
@@ -14,6 +16,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "common/files.h"
+#include "common/json_object.h"
 
 namespace octet {
 namespace {
@@ -22,6 +25,7 @@ namespace fs = std::filesystem;
 
 constexpr int kMaxTries = 5;
 constexpr int kMaxRedirects = 10;
+constexpr size_t kMaxListingBytes = 1 << 28;
 constexpr size_t kSha1Digits = 40;
 constexpr size_t kSha256Digits = 64;
 
@@ -62,14 +66,37 @@ int64_t SizeOrZero(const fs::path& path) {
   return error ? 0 : size;
 }
 
+// From the Hub's description of a repository: {"sha": ..., "siblings": [{"rfilename": ...}]}.
+std::optional<Listing> ParseListing(const std::string& body) {
+  const absl::StatusOr<nlohmann::json> facts = ParseJsonObject(body);
+  if (!facts.ok()) return std::nullopt;
+  try {
+    Listing listing{.commit = facts->at("sha")};
+    for (const nlohmann::json& file : facts->at("siblings")) {
+      listing.files.push_back(file.at("rfilename"));
+    }
+    if (IsCommitHash(listing.commit) && std::ranges::all_of(listing.files, IsPlainPath)) {
+      return listing;
+    }
+    return std::nullopt;
+  } catch (const nlohmann::json::exception&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 bool IsCommitHash(const std::string& revision) { return IsHash(revision, kSha1Digits); }
 
-absl::StatusOr<HttpResponse> HubClient::Send(const std::string& revision, const std::string& name,
-                                             HttpRequest request) const {
-  request.url = absl::StrCat(settings_.endpoint, "/", repo_, "/resolve/",
-                             EscapeUrlSegment(revision), "/", EscapeUrlSegment(name));
+std::string HubClient::UrlOf(const std::string& revision, const std::string& name) const {
+  std::string url =
+      absl::StrCat(settings_.endpoint, kind_ == RepoKind::kDataset ? "/datasets/" : "/", repo_,
+                   "/resolve/", EscapeUrlSegment(revision));
+  for (const fs::path& part : fs::path(name)) absl::StrAppend(&url, "/", EscapeUrlSegment(part));
+  return url;
+}
+
+absl::StatusOr<HttpResponse> HubClient::Send(HttpRequest request) const {
   request.ca_bundle = settings_.ca_bundle;
   std::map<std::string, std::string> earlier_facts;
   for (int hop = 0; hop <= kMaxRedirects; ++hop) {
@@ -90,6 +117,7 @@ absl::StatusOr<HttpResponse> HubClient::Send(const std::string& revision, const 
 
 absl::Status HubClient::ErrorOf(const HttpResponse& response, const std::string& revision) const {
   const std::string reason = response.Header("x-error-code");
+  const bool is_model = kind_ == RepoKind::kModel;
   const char* token_advice = settings_.token.empty()
                                  ? "set HF_TOKEN where the worker runs"
                                  : "check that the worker's HF_TOKEN is valid and may read it";
@@ -98,13 +126,16 @@ absl::Status HubClient::ErrorOf(const HttpResponse& response, const std::string&
         absl::StrCat("it is gated; ask for access on its page on the Hub, and ", token_advice));
   }
   if (reason == "RevisionNotFound") {
-    return absl::NotFoundError(absl::StrCat("it has no revision `", revision,
-                                            "`; set model.revision to a branch, tag or commit"));
+    return absl::NotFoundError(
+        absl::StrCat("it has no revision `", revision,
+                     is_model ? "`; set model.revision to" : "`; after the @, give",
+                     " a branch, tag or commit"));
   }
   if (reason == "RepoNotFound" || response.code == 401 || response.code == 403) {
     return absl::NotFoundError(absl::StrCat(
-        "there is no such folder, and the Hub shows no such model (HTTP ", response.code,
-        "); check the spelling, or if the model is private, ", token_advice));
+        is_model ? "there is no such folder, and the Hub shows no such model"
+                 : "the Hub shows no such data set",
+        " (HTTP ", response.code, "); check the spelling, or if it is private, ", token_advice));
   }
   const bool may_pass = response.code == 408 || response.code == 429 || response.code >= 500;
   return {may_pass ? absl::StatusCode::kUnavailable : absl::StatusCode::kUnknown,
@@ -117,10 +148,40 @@ bool HubClient::WaitToRetry(const absl::Status& status, int failures) const {
   return true;
 }
 
+absl::StatusOr<Listing> HubClient::ListOnce(const std::string& revision) const {
+  std::string body;
+  const HttpRequest request{
+      .url = absl::StrCat(settings_.endpoint, "/api/",
+                          kind_ == RepoKind::kDataset ? "datasets/" : "models/", repo_,
+                          "/revision/", EscapeUrlSegment(revision)),
+      .silence_timeout = settings_.download_timeout,
+      .on_body = [&](const HttpResponse&, std::string_view bytes) {
+        body += bytes;
+        return body.size() <= kMaxListingBytes ? absl::OkStatus()
+                                               : absl::UnknownError("its list of files has no end");
+      }};
+  OCTET_ASSIGN_OR_RETURN(const HttpResponse response, Send(request));
+  if (!response.ok()) return ErrorOf(response, revision);
+  std::optional<Listing> listing = ParseListing(body);
+  if (listing && (!IsCommitHash(revision) || listing->commit == revision))
+    return *std::move(listing);
+  return absl::FailedPreconditionError(
+      absl::StrCat(OriginOf(settings_.endpoint), " gave no valid list of the files at ", revision,
+                   "; check HF_ENDPOINT and any proxy on the way"));
+}
+
+absl::StatusOr<Listing> HubClient::List(const std::string& revision, bool retry) const {
+  for (int failures = 1;; ++failures) {
+    absl::StatusOr<Listing> listing = ListOnce(revision);
+    if (!retry || !WaitToRetry(listing.status(), failures)) return listing;
+  }
+}
+
 absl::StatusOr<RemoteFile> HubClient::LookUpOnce(const std::string& revision,
                                                  const std::string& name) const {
-  OCTET_ASSIGN_OR_RETURN(const HttpResponse response,
-                         Send(revision, name, {.silence_timeout = settings_.lookup_timeout}));
+  OCTET_ASSIGN_OR_RETURN(
+      const HttpResponse response,
+      Send({.url = UrlOf(revision, name), .silence_timeout = settings_.lookup_timeout}));
   RemoteFile file{.name = name, .commit = response.Header("x-repo-commit")};
   if (!IsCommitHash(file.commit)) file.commit.clear();
   const std::string reason = response.Header("x-error-code");
@@ -176,9 +237,11 @@ absl::Status HubClient::DownloadRest(const RemoteFile& file, const fs::path& par
   };
 
   if (size < file.size) {
-    const HttpRequest request{
-        .silence_timeout = settings_.download_timeout, .first_byte = size, .on_body = on_body};
-    OCTET_ASSIGN_OR_RETURN(const HttpResponse response, Send(file.commit, file.name, request));
+    const HttpRequest request{.url = UrlOf(file.commit, file.name),
+                              .silence_timeout = settings_.download_timeout,
+                              .first_byte = size,
+                              .on_body = on_body};
+    OCTET_ASSIGN_OR_RETURN(const HttpResponse response, Send(request));
     if (!response.ok()) return ErrorOf(response, file.commit);
     if (size < file.size) return absl::UnavailableError("it is shorter than the Hub announced");
   }

@@ -4,10 +4,12 @@
 #include <filesystem>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "common/status.h"
 #include "worker/hub/http.h"
 #include "worker/hub/hub_settings.h"
+#include "worker/hub/repo.h"
 
 namespace octet {
 
@@ -22,14 +24,22 @@ struct RemoteFile {
   int64_t size = 0;
 };
 
+// The files of one commit. Each name is a plain path.
+struct Listing {
+  std::string commit;
+  std::vector<std::string> files;
+};
+
 bool IsCommitHash(const std::string& revision);
 
-// One model repository on the Hub. Requests that fail for a passing reason are tried again. The
+// One repository on the Hub. Requests that fail for a passing reason are tried again. The
 // token goes to the endpoint's own scheme, host and port only, whatever the redirects.
 class HubClient {
  public:
-  HubClient(HubSettings settings, std::string repo)
-      : settings_(std::move(settings)), repo_(std::move(repo)) {}
+  HubClient(HubSettings settings, std::string repo, RepoKind kind = RepoKind::kModel)
+      : settings_(std::move(settings)), repo_(std::move(repo)), kind_(kind) {}
+
+  absl::StatusOr<Listing> List(const std::string& revision, bool retry) const;
 
   absl::StatusOr<RemoteFile> LookUp(const std::string& revision, const std::string& name,
                                     bool retry) const;
@@ -40,8 +50,9 @@ class HubClient {
                         const std::function<void(int64_t)>& on_progress) const;
 
  private:
-  absl::StatusOr<HttpResponse> Send(const std::string& revision, const std::string& name,
-                                    HttpRequest request) const;
+  std::string UrlOf(const std::string& revision, const std::string& name) const;
+  absl::StatusOr<HttpResponse> Send(HttpRequest request) const;
+  absl::StatusOr<Listing> ListOnce(const std::string& revision) const;
   absl::Status ErrorOf(const HttpResponse& response, const std::string& revision) const;
   absl::StatusOr<RemoteFile> LookUpOnce(const std::string& revision, const std::string& name) const;
   absl::Status DownloadRest(const RemoteFile& file, const std::filesystem::path& partial,
@@ -51,6 +62,7 @@ class HubClient {
 
   HubSettings settings_;
   std::string repo_;
+  RepoKind kind_;
 };
 
 }  // namespace octet

@@ -7,7 +7,9 @@
 #include <cerrno>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "common/files.h"
 
 namespace octet {
@@ -36,8 +38,9 @@ absl::StatusOr<Descriptor> Lock(const fs::path& path) {
 
 }  // namespace
 
-RepoCache::RepoCache(const fs::path& cache, const std::string& repo)
-    : folder_(cache / ("models--" + absl::StrReplaceAll(repo, {{"/", "--"}}))),
+RepoCache::RepoCache(const fs::path& cache, const std::string& repo, RepoKind kind)
+    : folder_(cache / ((kind == RepoKind::kDataset ? "datasets--" : "models--") +
+                       absl::StrReplaceAll(repo, {{"/", "--"}}))),
       locks_(cache / ".locks" / folder_.filename()) {}
 
 fs::path RepoCache::Snapshot(const std::string& commit) const {
@@ -56,6 +59,16 @@ std::string RepoCache::CommitOf(const std::string& revision) const {
   std::string commit = ReadFile(folder_ / "refs" / revision).value_or("");
   absl::StripAsciiWhitespace(&commit);
   return commit;
+}
+
+std::vector<std::string> RepoCache::FilesOf(const std::string& commit) const {
+  return absl::StrSplit(ReadFile(folder_ / ".files" / commit).value_or(""), '\n',
+                        absl::SkipEmpty());
+}
+
+void RepoCache::NoteFiles(const std::string& commit, const std::vector<std::string>& files) const {
+  if (FilesOf(commit) != files)
+    WriteIfPossible(folder_ / ".files" / commit, absl::StrJoin(files, "\n"));
 }
 
 void RepoCache::NoteAbsent(const std::string& commit, const std::string& name) const {

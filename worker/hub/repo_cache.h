@@ -3,31 +3,38 @@
 #include <filesystem>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "common/status.h"
+#include "worker/hub/repo.h"
 
 namespace octet {
 
-// One model's folder in the cache, laid out and locked as huggingface_hub does it:
+// One repository's folder in the cache, laid out and locked as huggingface_hub does it:
 //
 //   models--OWNER--NAME/blobs/ETAG              content
 //                       snapshots/COMMIT/FILE   links to blobs
 //                       refs/REVISION           the commit that a branch or tag was last seen at
 //                       .no_exist/COMMIT/FILE   files that the commit lacks
+//                       .files/COMMIT           Octet's own: the commit's files, one a line
 //
+// A data set's folder starts with `datasets` in place of `models`.
 // Every argument must be safe as a relative path.
 class RepoCache {
  public:
-  RepoCache(const std::filesystem::path& cache, const std::string& repo);
+  RepoCache(const std::filesystem::path& cache, const std::string& repo,
+            RepoKind kind = RepoKind::kModel);
 
   std::filesystem::path Snapshot(const std::string& commit) const;
   bool Has(const std::string& commit, const std::string& name) const;
   bool IsKnownAbsent(const std::string& commit, const std::string& name) const;
-  // Empty if unknown.
+  // Both are empty if unknown.
+  std::vector<std::string> FilesOf(const std::string& commit) const;
   std::string CommitOf(const std::string& revision) const;
 
-  // These two only save requests, so a cache that cannot be written is no error.
+  // These only save requests, so a cache that cannot be written is no error.
   void NoteAbsent(const std::string& commit, const std::string& name) const;
+  void NoteFiles(const std::string& commit, const std::vector<std::string>& files) const;
   void NoteCommit(const std::string& revision, const std::string& commit) const;
 
   // Puts a file into a snapshot. Unless its content is here already, `complete` is called, in one

@@ -247,9 +247,8 @@ TEST_F(Data, NamesWhyAFileIsNotText) {
   EXPECT_REFUSED(Prepare("a.txt", std::string("\xFF\xFE\x3D\xD8x\0", 6)), "a.txt: line 1",
                  "UTF-16");
   EXPECT_REFUSED(Prepare("a.dat", std::string("\x7F\x01\0\0\0", 5)), "a.dat", "binary");
-  EXPECT_REFUSED(Prepare("a.jsonl.gz", "\x1F\x8B\x08"), "a.jsonl.gz", "gzip");
-  EXPECT_REFUSED(Prepare("a.parquet", "PAR1\x15\x04"), "a.parquet", "Parquet");
-  EXPECT_REFUSED(Prepare("a.csv", "text\nabc\n"), "a.csv", "JSONL");
+  EXPECT_REFUSED(Prepare("a.jsonl.gz", "\x1F\x8B\x08"), "a.jsonl.gz", "cut off");
+  EXPECT_REFUSED(Prepare("a.dat", "PAR1\x15\x04"), "a.dat", ".parquet");
 }
 
 TEST_F(Data, FindsFilesInFoldersAndGlobsInOrderAndOnce) {

@@ -1,0 +1,238 @@
+#include "worker/data/binary_tokens.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <limits>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+
+namespace octet {
+namespace {
+
+namespace fs = std::filesystem;
+
+static_assert(std::endian::native == std::endian::little);
+
+// llm.c's header is 256 words: one of these two numbers, a version and the number of tokens.
+constexpr size_t kLlmCHeaderBytes = 1024;
+constexpr int32_t kLlmC16Bits = 20240520;
+constexpr int32_t kLlmC32Bits = 20240801;
+
+// Megatron's index: these 17 bytes of name and version, a byte for the type of the ids, the numbers
+// of sequences and of document boundaries, and then the three arrays.
+constexpr std::string_view kIndexStart{"MMIDIDX\0\0\1\0\0\0\0\0\0\0", 17};
+constexpr size_t kIndexHeaderBytes = 34;
+
+template <typename T>
+T ValueAt(std::string_view array, int64_t index) {
+  T value;
+  std::memcpy(&value, array.data() + index * sizeof(T), sizeof(T));
+  return value;
+}
+
+// Calls `visit` with a value of the unsigned type that has `bytes`.
+template <typename Visit>
+auto WithIdType(int bytes, Visit visit) {
+  if (bytes == 1) return visit(uint8_t{});
+  if (bytes == 2) return visit(uint16_t{});
+  return bytes == 4 ? visit(uint32_t{}) : visit(uint64_t{});
+}
+
+template <typename... Parts>
+absl::Status Damaged(const Parts&... parts) {
+  return absl::InvalidArgumentError(absl::StrCat(parts..., "; copy or write the file again"));
+}
+
+// Narrow ids read as wide ones are nearly all huge, as a neighbour lands in their upper half.
+template <typename T>
+bool HoldsIdsOfType(std::string_view bytes, int64_t vocab_size) {
+  constexpr int64_t kLookedAt = 1 << 16;
+  const auto limit = std::max<uint64_t>(vocab_size, 1 << 16);
+  int64_t balance = 0;
+  for (int64_t i = 0; i < std::min<int64_t>(bytes.size() / sizeof(T), kLookedAt); ++i) {
+    const T id = ValueAt<T>(bytes, i);
+    // Zeros, as in padding, read the same at any width.
+    if (id != 0) balance += id < limit ? 1 : -2;
+  }
+  return balance > 0;
+}
+
+}  // namespace
+
+fs::path PartnerOf(const fs::path& path) {
+  const std::string extension = path.extension();
+  const std::string other = absl::AsciiStrToLower(extension) == ".idx" ? ".bin" : ".idx";
+  const bool is_upper_case = extension == absl::AsciiStrToUpper(extension);
+  return fs::path(path).replace_extension(is_upper_case ? absl::AsciiStrToUpper(other) : other);
+}
+
+absl::StatusOr<std::unique_ptr<BinaryTokens>> BinaryTokens::Open(const fs::path& path,
+                                                                 int32_t seq_len,
+                                                                 int64_t vocab_size) {
+  auto tokens = std::make_unique<BinaryTokens>();
+  tokens->seq_len_ = seq_len;
+  OCTET_ASSIGN_OR_RETURN(tokens->file_, MappedFile::Open(path));
+  tokens->ids_ = tokens->file_.bytes();
+  std::error_code ignored;
+  if (const fs::path index = PartnerOf(path); fs::exists(index, ignored)) {
+    OCTET_ASSIGN_OR_RETURN(tokens->index_, MappedFile::Open(index));
+    OCTET_RETURN_IF_ERROR(At(index.string(), tokens->ReadIndex()));
+  } else {
+    OCTET_RETURN_IF_ERROR(At(path.string(), tokens->ReadHeader(vocab_size)));
+  }
+  OCTET_RETURN_IF_ERROR(At(path.string(), tokens->CheckIds(vocab_size)));
+  tokens->CountSamples();
+  return tokens;
+}
+
+absl::Status BinaryTokens::ReadHeader(int64_t vocab_size) {
+  for (const char* start : {"PK\x03\x04", "\x93NUMPY", "version https://git-lfs"}) {
+    if (!ids_.starts_with(start)) continue;
+    return absl::InvalidArgumentError(
+        "it is a PyTorch archive, a NumPy file or a Git LFS pointer, and not bare token ids; write "
+        "the ids with NumPy's `tofile`, or run `git lfs pull`");
+  }
+  const int32_t magic = ids_.size() < sizeof(int32_t) ? 0 : ValueAt<int32_t>(ids_, 0);
+  if (magic == kLlmC16Bits || magic == kLlmC32Bits) {
+    if (ids_.size() < kLlmCHeaderBytes) return Damaged("it is cut off inside its llm.c header");
+    id_bytes_ = magic == kLlmC16Bits ? 2 : 4;
+    const int64_t announced = ValueAt<uint32_t>(ids_, 2);
+    ids_.remove_prefix(kLlmCHeaderBytes);
+    if (announced * id_bytes_ == std::ssize(ids_)) return absl::OkStatus();
+    return Damaged("its llm.c header announces ", announced, " tokens of ", id_bytes_,
+                   " bytes, but ", ids_.size(), " bytes follow");
+  }
+  if (HoldsIdsOfType<uint32_t>(ids_, vocab_size)) {
+    id_bytes_ = HoldsIdsOfType<uint64_t>(ids_, vocab_size) ? 8 : 4;
+  }
+  inferred_bits_ = 8 * id_bytes_;
+  if (ids_.size() % id_bytes_ == 0) return absl::OkStatus();
+  return Damaged("its ", ids_.size(), " bytes are not a whole number of ", inferred_bits_,
+                 "-bit ids");
+}
+
+absl::Status BinaryTokens::ReadIndex() {
+  std::string_view rest = index_.bytes();
+  if (rest.size() < kIndexHeaderBytes || !rest.starts_with(kIndexStart)) {
+    return absl::InvalidArgumentError(
+        "it is not a Megatron index of the `mmap` kind, version 1; preprocess the data again");
+  }
+  // By Megatron's code for the type, negative where it is signed. 6 and 7 are floating point.
+  constexpr std::array<int, 9> kIdBytes = {0, 1, -1, -2, -4, -8, 0, 0, 2};
+  const auto code = static_cast<uint8_t>(rest[kIndexStart.size()]);
+  if (code >= kIdBytes.size() || kIdBytes[code] == 0) {
+    return Damaged("its ids are of type ", static_cast<int>(code), ", which is no whole number");
+  }
+  id_bytes_ = std::abs(kIdBytes[code]);
+  signed_ids_ = kIdBytes[code] < 0;
+  rest.remove_prefix(kIndexStart.size() + 1);
+  const auto sequences = ValueAt<uint64_t>(rest, 0);
+  const auto boundaries = ValueAt<uint64_t>(rest, 1);
+  rest.remove_prefix(2 * sizeof(uint64_t));
+  const auto take = [&](uint64_t count, size_t bytes, std::string_view& array) {
+    if (count > rest.size() / bytes) return false;
+    array = rest.substr(0, count * bytes);
+    rest.remove_prefix(array.size());
+    return true;
+  };
+  if (!take(sequences, sizeof(int32_t), sequence_sizes_) ||
+      !take(sequences, sizeof(int64_t), sequence_offsets_) ||
+      !take(boundaries, sizeof(int64_t), first_sequences_)) {
+    return Damaged("it is cut off");
+  }
+  return CheckIndex();
+}
+
+absl::Status BinaryTokens::CheckIndex() const {
+  const int64_t sequences = sequence_sizes_.size() / sizeof(int32_t);
+  int64_t end = 0;
+  for (int64_t i = 0; i < sequences; ++i) {
+    const int64_t size = ValueAt<int32_t>(sequence_sizes_, i);
+    if (size < 0 || ValueAt<int64_t>(sequence_offsets_, i) != end) {
+      return Damaged("sequence ", i, " has a wrong size or offset");
+    }
+    end += size * id_bytes_;
+  }
+  if (end != std::ssize(ids_)) {
+    return Damaged("it describes ", end, " bytes, but its .bin has ", ids_.size());
+  }
+  int64_t previous = 0;
+  for (int64_t i = 0; i < std::ssize(first_sequences_) / 8; ++i) {
+    const auto first = ValueAt<int64_t>(first_sequences_, i);
+    if (first < previous || first > (i == 0 ? 0 : sequences)) {
+      return Damaged("document ", i, " starts at a wrong sequence");
+    }
+    previous = first;
+  }
+  return previous == sequences ? absl::OkStatus() : Damaged("its documents leave sequences out");
+}
+
+absl::Status BinaryTokens::CheckIds(int64_t vocab_size) const {
+  return WithIdType(id_bytes_, [&]<typename T>(T) {
+    // Read as unsigned, a negative id is above every other.
+    const T top = std::numeric_limits<T>::max() >> (signed_ids_ ? 1 : 0);
+    const auto last = static_cast<T>(std::min<uint64_t>(vocab_size - 1, top));
+    constexpr int64_t kBlock = 4096;
+    for (int64_t at = 0; at < tokens(); at += kBlock) {
+      const int64_t end = std::min(at + kBlock, tokens());
+      T largest = 0;
+      for (int64_t i = at; i < end; ++i) largest = std::max(largest, ValueAt<T>(ids_, i));
+      if (largest <= last) continue;
+      while (ValueAt<T>(ids_, at) <= last) ++at;
+      const T id = ValueAt<T>(ids_, at);
+      return absl::InvalidArgumentError(absl::StrCat(
+          "token ", at, " (byte ", ids_.data() - file_.bytes().data() + at * id_bytes_, ") has id ",
+          signed_ids_ ? absl::StrCat(int64_t{static_cast<std::make_signed_t<T>>(id)})
+                      : absl::StrCat(uint64_t{id}),
+          inferred_bits_ > 0 ? absl::StrCat(" when read as ", inferred_bits_, " bits") : "",
+          ", outside the model's vocabulary (0 to ", vocab_size - 1,
+          "); tokenise with this model's tokenizer"));
+    }
+    return absl::OkStatus();
+  });
+}
+
+void BinaryTokens::CountSamples() {
+  const int64_t count = first_sequences_.empty() ? 1 : std::ssize(first_sequences_) / 8 - 1;
+  first_samples_.reserve(count + 1);
+  for (int64_t document = 0; document < count; ++document) {
+    const int64_t size = StartOfDocument(document + 1) - StartOfDocument(document);
+    const int64_t samples = size / seq_len_ + (size % seq_len_ > 1);
+    first_samples_.push_back(first_samples_.back() + samples);
+    documents_ += samples > 0;
+    lone_ends_ += samples > 0 && size % seq_len_ == 1;
+  }
+}
+
+int64_t BinaryTokens::StartOfDocument(int64_t document) const {
+  if (first_sequences_.empty()) return document == 0 ? 0 : tokens();
+  const auto sequence = ValueAt<int64_t>(first_sequences_, document);
+  if (sequence == std::ssize(sequence_offsets_) / 8) return tokens();
+  return ValueAt<int64_t>(sequence_offsets_, sequence) / id_bytes_;
+}
+
+BinaryTokens::Stretch BinaryTokens::StretchOf(int64_t sample) const {
+  const int64_t document =
+      std::ranges::upper_bound(first_samples_, sample) - first_samples_.begin() - 1;
+  const int64_t start = StartOfDocument(document) + (sample - first_samples_[document]) * seq_len_;
+  return {start, std::min(seq_len_, StartOfDocument(document + 1) - start)};
+}
+
+bool BinaryTokens::StartsDocument(int64_t sample) const {
+  return std::ranges::binary_search(first_samples_, sample);
+}
+
+void BinaryTokens::Read(int64_t sample, std::span<int32_t> input_ids,
+                        std::span<int32_t> labels) const {
+  const Stretch stretch = StretchOf(sample);
+  WithIdType(id_bytes_, [&]<typename T>(T) {
+    for (int64_t i = 0; i < stretch.size; ++i) {
+      input_ids[i] = labels[i] = static_cast<int32_t>(ValueAt<T>(ids_, stretch.start + i));
+    }
+  });
+}
+
+}  // namespace octet

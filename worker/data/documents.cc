@@ -1,0 +1,55 @@
+#include "worker/data/documents.h"
+
+#include <algorithm>
+
+namespace octet {
+namespace {
+
+class Concatenation final : public Documents {
+ public:
+  explicit Concatenation(std::vector<std::unique_ptr<Documents>> parts) : parts_(std::move(parts)) {
+    for (const auto& part : parts_) {
+      starts_.push_back(starts_.back() + part->size());
+      documents_ += part->documents();
+    }
+  }
+
+  int64_t size() const override { return starts_.back(); }
+  int64_t documents() const override { return documents_; }
+
+  int32_t Length(int64_t sample) const override {
+    const auto [part, index] = Locate(sample);
+    return part->Length(index);
+  }
+
+  void Read(int64_t sample, std::span<int32_t> input_ids,
+            std::span<int32_t> labels) const override {
+    const auto [part, index] = Locate(sample);
+    part->Read(index, input_ids, labels);
+  }
+
+  bool StartsDocument(int64_t sample) const override {
+    const auto [part, index] = Locate(sample);
+    return part->StartsDocument(index);
+  }
+
+ private:
+  std::pair<const Documents*, int64_t> Locate(int64_t sample) const {
+    const size_t part = std::ranges::upper_bound(starts_, sample) - starts_.begin() - 1;
+    return {parts_[part].get(), sample - starts_[part]};
+  }
+
+  std::vector<std::unique_ptr<Documents>> parts_;
+  // Each part's first sample, and the end of the last.
+  std::vector<int64_t> starts_ = {0};
+  int64_t documents_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Documents> Concatenate(std::vector<std::unique_ptr<Documents>> parts) {
+  if (parts.size() == 1) return std::move(parts.front());
+  return std::make_unique<Concatenation>(std::move(parts));
+}
+
+}  // namespace octet
