@@ -96,7 +96,7 @@ struct Packing {
   int64_t tokens = 0;
   int samples = 0;
   Tensor starts;     // samples + 1
-  Tensor positions;  // of each row in its sample
+  Tensor positions;  // of each row, as a row of the table of rotations or of learned positions
 };
 
 struct Rotation {

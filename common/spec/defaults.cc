@@ -12,7 +12,7 @@ namespace {
 constexpr const char* kDefaults = R"pb(
   model { revision: "main" from_scratch: false tokenizer: "" }
   data { shuffle: true synthetic: false skip_bad_rows: false }
-  training { epochs: 1 batch_samples: 32 seed: 42 }
+  training { epochs: 1 batch_samples: 32 seed: 42 neftune_alpha: 0 }
   optimizer {
     learning_rate: 1e-5
     schedule: "cosine"

@@ -170,8 +170,8 @@ void CheckNumbers(Rules& rules) {
     rules.Real(
         name, [](double value) { return value >= 0 && value < 1; }, "at least 0 and below 1");
   }
-  for (const char* name :
-       {"optimizer.learning_rate", "optimizer.weight_decay", "optimizer.max_grad_norm"}) {
+  for (const char* name : {"training.neftune_alpha", "optimizer.learning_rate",
+                           "optimizer.weight_decay", "optimizer.max_grad_norm"}) {
     rules.Real(
         name, [](double value) { return value >= 0; }, "at least 0");
   }

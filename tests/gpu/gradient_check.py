@@ -1,14 +1,16 @@
 #!/usr/bin/env python3
 """Hold the error of Octet's gradients to twice PyTorch's in BF16, and twice torchao's in FP8.
 
-    gradient_check.py CONFIG_FOLDER --bin build/bin
+    gradient_check.py CONFIG_FOLDER... --bin build/tests/bin [--layers 2]
 
-Draws weights for the folder's config.json and one step of packed samples of uneven length. The
+Draws weights for each folder's config.json and one step of packed samples of uneven length. The
 error of a tensor's gradient is its relative L2 distance from transformers' in FP32. Needs torch,
 transformers 5 and torchao, and scratch space of six bytes a parameter. Exits 1 if a variant fails.
+A sliding window or a LongRoPE threshold that no sample would pass is lowered until some do.
 """
 
 import argparse
+import copy
 import gc
 import json
 import math
@@ -29,6 +31,9 @@ from safetensors import safe_open
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AutoConfig, AutoModelForCausalLM
 
+sys.path.append(str(Path(__file__).parent / "../oracle"))
+from fp8_peer import use_fp8, use_linear_layers
+
 LIMIT = 2.0
 MASKED = -100
 # Each sample's share of the step's tokens.
@@ -39,22 +44,43 @@ Tensors = dict[str, torch.Tensor]
 Errors = dict[str, float]
 
 
-def make_rows(vocab_size: int, tokens: int, rng: random.Random) -> list[Row]:
+def make_rows(config: Any, tokens: int, rng: random.Random) -> list[Row]:
     """Ids are log-uniform, so that common ones repeat within a step as they do in text."""
     rows = []
     for number, share in enumerate(SHARES):
-        length = max(3, round(share * tokens))
-        ids = [int(vocab_size ** rng.random()) for _ in range(length)]
+        length = min(max(3, round(share * tokens)), config.max_position_embeddings)
+        ids = [int(config.vocab_size ** rng.random()) for _ in range(length)]
         prompt = length // 3 if number % 2 else 0
         rows.append({"input_ids": ids, "labels": [MASKED] * prompt + ids[prompt:]})
     return rows
 
 
-def build_model(folder: Path, dtype: torch.dtype, attention: str, device: str) -> Any:
+def short_rope_length(config: Any) -> float:
+    rope = getattr(config, "rope_parameters", None) or {}
+    longrope = rope.get("rope_type") == "longrope"
+    return float(rope["original_max_position_embeddings"]) if longrope else math.inf
+
+
+def fit_config(config: Any, layers: int | None, longest: int) -> None:
+    if layers is not None:
+        config.num_hidden_layers = min(layers, config.num_hidden_layers)
+        if getattr(config, "layer_types", None):
+            config.layer_types = config.layer_types[:layers]
+    if (getattr(config, "sliding_window", None) or 0) >= longest:
+        config.sliding_window = longest // 2
+        print(f"the window is lowered to {config.sliding_window}")
+    if longest <= short_rope_length(config) < math.inf:
+        config.original_max_position_embeddings = length = longest * 2 // 3
+        config.rope_parameters["original_max_position_embeddings"] = length
+        print(f"LongRoPE's threshold is lowered to {length}")
+
+
+def build_model(config: Any, dtype: torch.dtype, attention: str, device: str) -> Any:
     """Builds in `dtype` from the start: a later cast would round the RoPE frequencies too."""
-    config = AutoConfig.from_pretrained(folder, use_cache=False, attention_dropout=0.0)
     with torch.device(device):
-        return AutoModelForCausalLM.from_config(config, dtype=dtype, attn_implementation=attention)
+        options = {"dtype": dtype, "attn_implementation": attention}
+        # In evaluation mode, so without dropout.
+        return AutoModelForCausalLM.from_config(copy.deepcopy(config), **options).eval()
 
 
 @torch.no_grad()
@@ -110,30 +136,34 @@ def errors_of(gradient: Callable[[str], torch.Tensor], exact: Tensors) -> Errors
 
 
 def run_peers(
-    args: argparse.Namespace, scratch: Path
+    folder: Path, args: argparse.Namespace, scratch: Path
 ) -> tuple[list[Row], Tensors, dict[str, Errors]]:
     """Returns the samples, the exact gradients, and the peer's errors for each compute format."""
     torch.manual_seed(args.seed)
-    model = build_model(args.config_folder, torch.bfloat16, "sdpa", args.device)
+    config = AutoConfig.from_pretrained(folder, use_cache=False)
+    rows = make_rows(config, args.tokens, random.Random(args.seed))
+    fit_config(config, args.layers, max(len(row["input_ids"]) for row in rows))
+    model = build_model(config, torch.bfloat16, "sdpa", args.device)
     perturb_vectors(model)
     model.save_pretrained(scratch / "model")
-    rows = make_rows(model.config.vocab_size, args.tokens, random.Random(args.seed))
     (scratch / "train.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 
     # Plain products throughout, and a sample at a time so that the attention matrices stay small.
     torch.set_float32_matmul_precision("highest")
-    wide = build_model(args.config_folder, torch.float32, "eager", args.device)
+    wide = build_model(config, torch.float32, "eager", args.device)
     wide.load_state_dict(model.state_dict())
+    use_linear_layers(wide)
+    use_linear_layers(model)
     exact = take_gradients("PyTorch FP32", wide, [[row] for row in rows])
     del wide
 
-    peers = {"bf16": errors_of(take_gradients("PyTorch BF16", model, [rows]).__getitem__, exact)}
+    # transformers chooses LongRoPE's factors by the longest sample of a batch.
+    short = [row for row in rows if len(row["input_ids"]) <= short_rope_length(config)]
+    batches = [batch for batch in (short, [row for row in rows if row not in short]) if batch]
+    peers = {"bf16": errors_of(take_gradients("PyTorch BF16", model, batches).__getitem__, exact)}
     if any(VARIANTS[name]["compute"] == "fp8" for name in args.variants):
-        from torchao.float8 import Float8LinearConfig, convert_to_float8_training
-
-        recipe = Float8LinearConfig(emulate=args.device == "cpu")
-        convert_to_float8_training(model.model.layers, config=recipe)
-        peers["fp8"] = errors_of(take_gradients("torchao FP8", model, [rows]).__getitem__, exact)
+        use_fp8(model, emulate=args.device == "cpu")
+        peers["fp8"] = errors_of(take_gradients("torchao FP8", model, batches).__getitem__, exact)
     for name, errors in peers.items():
         if not all(0 < error < math.inf for error in errors.values()):
             sys.exit(f"the {name} peer's errors are no yardstick: some are zero or not finite")
@@ -194,7 +224,8 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("config_folder", type=Path)
+    parser.add_argument("config_folders", type=Path, nargs="+")
+    parser.add_argument("--layers", type=int, help="keep at most this many")
     parser.add_argument("--bin", type=Path, required=True, help="the folder of octet-gradients")
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
@@ -208,21 +239,28 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def main() -> None:
-    args = parse_arguments()
-    transformers.logging.disable_progress_bar()
+def check_model(folder: Path, args: argparse.Namespace) -> list[str]:
+    """Returns the variants that fail."""
+    print(f"== {folder}", flush=True)
     started = time.monotonic()
     failed = []
-    with tempfile.TemporaryDirectory(dir=args.scratch) as folder:
-        scratch = Path(folder).resolve()
-        rows, exact, peers = run_peers(args, scratch)
+    with tempfile.TemporaryDirectory(dir=args.scratch) as temporary:
+        scratch = Path(temporary).resolve()
+        rows, exact, peers = run_peers(folder, args, scratch)
         gc.collect()
         torch.cuda.empty_cache()
         for variant in args.variants:
             print(f"[{time.monotonic() - started:.0f} s] running {variant}", flush=True)
             ours = run_octet(variant, args, scratch, rows, exact)
             if ours is None or not report(variant, ours, peers[VARIANTS[variant]["compute"]]):
-                failed.append(variant)
+                failed.append(f"{folder.name} in {variant}")
+    return failed
+
+
+def main() -> None:
+    args = parse_arguments()
+    transformers.logging.disable_progress_bar()
+    failed = [name for folder in args.config_folders for name in check_model(folder, args)]
     if failed:
         sys.exit(f"failed: {', '.join(failed)}")
 

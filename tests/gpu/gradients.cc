@@ -28,6 +28,7 @@ absl::Status WriteGradients(const char* job, const char* out) {
   OCTET_RETURN_IF_ERROR(trainer->Step(1).status());
   OCTET_ASSIGN_OR_RETURN(const v1::StepReport report, trainer->Step(1));
 
+  // In the engine's layout, which is that of nn.Linear also where a checkpoint has the transpose.
   std::vector<TensorDeclaration> tensors;
   for (const Parameter& parameter : inputs.table.all) {
     for (const ParameterPart& part : parameter.parts) {

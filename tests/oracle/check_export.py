@@ -19,8 +19,9 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 
 def frequencies_of(model: Any) -> list[float]:
-    buffer = next(value for name, value in model.named_buffers() if name.endswith(".inv_freq"))
-    return list(buffer.tolist())
+    """With the factor that RoPE scales by. Empty for learned positions."""
+    rotary = getattr(model.base_model, "rotary_emb", None)
+    return [*rotary.inv_freq.tolist(), rotary.attention_scaling] if rotary else []
 
 
 def source_frequencies(source: Path) -> list[float]:
@@ -31,8 +32,8 @@ def source_frequencies(source: Path) -> list[float]:
         settings["rope_theta"] = rope.pop("rope_theta", settings.get("rope_theta", 10000.0))
         settings["rope_scaling"] = rope
     settings |= {"num_hidden_layers": 1, "vocab_size": 16, "intermediate_size": 16}
-    for key in ["layer_types", "pad_token_id", "bos_token_id", "eos_token_id"]:
-        settings.pop(key, None)
+    settings |= dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"])
+    settings.pop("layer_types", None)
     return frequencies_of(AutoModelForCausalLM.from_config(AutoConfig.for_model(**settings)))
 
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Write tests/golden: a tiny model of each family and what transformers makes of it in ten steps.
 
-    make_goldens.py [FOLDER]
+    make_goldens.py [FOLDER] [--only FAMILY...]
 
 Needs torch, transformers 5 and PyYAML. Each family's folder is a checkpoint with three more
 files: train.jsonl, job.yaml (a spec that lacks only `output_dir`) and expected.json. The models
@@ -21,7 +21,7 @@ from typing import Any
 import torch
 import transformers
 import yaml
-from torchao.float8 import Float8LinearConfig, convert_to_float8_training
+from fp8_peer import use_fp8, use_linear_layers
 from transformers import AutoConfig, AutoModelForCausalLM
 
 STEPS = 10
@@ -52,6 +52,8 @@ class Family:
     stored_as: torch.dtype
     schedule: dict[str, Any]
     max_shard_size: str = "1GB"
+    # Sample lengths that must occur.
+    lengths: tuple[int, ...] = ()
 
 
 FAMILIES = {
@@ -137,6 +139,67 @@ FAMILIES = {
         torch.float32,
         {"schedule": "linear", "warmup_steps": 1},
     ),
+    "qwen3": Family(
+        {
+            "model_type": "qwen3",
+            "vocab_size": 109,
+            "hidden_size": 48,
+            "intermediate_size": 64,
+            "num_attention_heads": 4,
+            "num_key_value_heads": 2,
+            "head_dim": 32,
+            "rms_norm_eps": 1e-2,
+            "tie_word_embeddings": True,
+            "rope_parameters": {"rope_type": "default", "rope_theta": 1000000.0},
+        },
+        torch.bfloat16,
+        {"schedule": "cosine", "warmup_steps": 1},
+    ),
+    "phi3": Family(
+        {
+            "model_type": "phi3",
+            "vocab_size": 113,
+            "hidden_size": 96,
+            "intermediate_size": 32,
+            "num_attention_heads": 1,
+            "sliding_window": 17,
+            "pad_token_id": 2,
+            "original_max_position_embeddings": 24,
+            "rope_parameters": {
+                "rope_type": "longrope",
+                "rope_theta": 10000.0,
+                "short_factor": [1 + pair / 16 for pair in range(48)],
+                "long_factor": [1.5 + pair for pair in range(48)],
+            },
+        },
+        torch.bfloat16,
+        {"schedule": "linear", "warmup_steps": 2},
+        lengths=(24, 25),
+    ),
+    "gpt2": Family(
+        {
+            "model_type": "gpt2",
+            "vocab_size": 89,
+            "n_embd": 32,
+            "n_head": 2,
+            "pad_token_id": 0,
+        },
+        torch.float32,
+        {"schedule": "cosine", "warmup_steps": 2},
+    ),
+    "llama_biased": Family(
+        {
+            "model_type": "llama",
+            "vocab_size": 83,
+            "hidden_size": 32,
+            "intermediate_size": 48,
+            "num_attention_heads": 2,
+            "num_key_value_heads": 1,
+            "attention_bias": True,
+        },
+        torch.bfloat16,
+        {"schedule": "constant", "warmup_steps": 1},
+    ),
 }
 
 
@@ -144,20 +207,26 @@ def write_checkpoint(family: Family, folder: Path) -> None:
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**SHARED_CONFIG | family.config))
     with torch.no_grad():
         for name, weight in model.named_parameters():
-            if "norm" in name:
-                weight.uniform_(0.5, 1.5)
-            elif name.endswith("bias"):
+            if name.endswith("bias"):
                 weight.normal_(std=0.3)
+                if "c_attn" in name:
+                    # Without RoPE the keys' bias has no gradient, so AdamW moves it by rounding
+                    # noise. From zero, that does not show in the tensor's norm.
+                    weight.view(3, -1)[1] = 0
+            elif weight.dim() == 1:
+                weight.uniform_(0.5, 1.5)
             else:
                 gain = 1.5 if "q_proj" in name or "k_proj" in name else 1.0
                 weight.normal_(std=gain / math.sqrt(weight.shape[1]))
     model.to(family.stored_as).save_pretrained(folder, max_shard_size=family.max_shard_size)
 
 
-def make_rows(vocab_size: int, rng: random.Random) -> list[Row]:
+def make_rows(family: Family, rng: random.Random) -> list[Row]:
     """Low ids are common, so the padding ids occur and there is something to learn."""
+    vocab_size = family.config["vocab_size"]
     odds = [1 / (3 + token) for token in range(vocab_size)]
     lengths = [SEQ_LEN, 2] + [rng.randint(5, SEQ_LEN) for _ in range(STEPS * BATCH_SAMPLES - 2)]
+    lengths[2 : 2 + len(family.lengths)] = family.lengths
     rows = []
     for number, length in enumerate(lengths):
         ids = rng.choices(range(vocab_size), odds, k=length)
@@ -204,12 +273,14 @@ def make_optimizer(model: Any, schedule: dict[str, Any]) -> tuple[Any, Any]:
 
 
 def train(folder: Path, rows: list[Row], schedule: dict[str, Any]) -> dict[str, Any]:
+    # In evaluation mode, so without dropout.
     model: Any = AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager"
-    ).train()
+    )
+    rotary = getattr(model.base_model, "rotary_emb", None)
     expected: dict[str, Any] = {
         "parameters": model.num_parameters(),
-        "rope_frequencies": model.model.rotary_emb.inv_freq.tolist(),
+        "rope_frequencies": rotary.inv_freq.tolist() if rotary else None,
         "first_sample_token_losses": token_losses(model, rows[0]).tolist(),
         "first_sample_logits_last_position": logits_of(model, rows[0])[-1].tolist(),
         "initial_weight_norms": weight_norms(model),
@@ -242,9 +313,9 @@ def narrow_gradient_errors(folder: Path, rows: list[Row]) -> list[float]:
 
     def gradient(dtype: torch.dtype, fp8: bool = False) -> torch.Tensor:
         model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+        use_linear_layers(model)
         if fp8:
-            recipe = Float8LinearConfig(emulate=True, pad_inner_dim=True)
-            convert_to_float8_training(model.model.layers, config=recipe)
+            use_fp8(model, emulate=True)
         parts = [torch.autograd.grad(token_losses(model, r).sum(), model.parameters()) for r in rows]
         return torch.stack([torch.cat([g.flatten().float() for g in p]) for p in parts]).sum(0)
 
@@ -274,16 +345,19 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("folder", type=Path, nargs="?", default=Path(__file__).parent / "../golden")
-    root = parser.parse_args().folder
+    parser.add_argument("--only", nargs="+", choices=FAMILIES, default=list(FAMILIES))
+    args = parser.parse_args()
     torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
     for seed, (name, family) in enumerate(FAMILIES.items()):
-        folder = root / name
+        if name not in args.only:
+            continue
+        folder = args.folder / name
         if (folder / "expected.json").exists():
             shutil.rmtree(folder)
         torch.manual_seed(seed)
         write_checkpoint(family, folder)
-        rows = make_rows(family.config["vocab_size"], random.Random(seed))
+        rows = make_rows(family, random.Random(seed))
         lines = [json.dumps(row, separators=(",", ":")) + "\n" for row in rows]
         (folder / "train.jsonl").write_text("".join(lines))
         spec = job_spec(name, family.schedule)

@@ -13,6 +13,10 @@
 
 namespace octet::testing {
 
+// The folders of tests/golden.
+inline const std::vector<std::string> kFamilies = {
+    "llama2", "llama3", "smollm2", "mistral", "qwen2", "qwen3", "phi3", "gpt2", "llama_biased"};
+
 inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
 template <typename T>
 const absl::Status& StatusOf(const absl::StatusOr<T>& result) {

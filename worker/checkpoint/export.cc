@@ -44,20 +44,37 @@ std::vector<Shard> PlanShards(const ParameterTable& table, DType dtype, int64_t 
   return shards;
 }
 
+std::vector<float> Transposed(const std::vector<float>& values, int64_t rows) {
+  const int64_t cols = std::ssize(values) / rows;
+  std::vector<float> transposed(values.size());
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t col = 0; col < cols; ++col)
+      transposed[col * rows + row] = values[row * cols + col];
+  }
+  return transposed;
+}
+
 absl::Status WriteShard(const Shard& shard, DType dtype, const ReadValues& read,
                         const fs::path& path, const std::function<void(int64_t)>& count_bytes) {
   std::vector<TensorDeclaration> tensors;
-  for (const PartOf& each : shard) tensors.push_back({each.part->name, dtype, each.part->shape});
+  for (const PartOf& each : shard)
+    tensors.push_back({each.part->name, dtype, each.part->stored_shape()});
   OCTET_ASSIGN_OR_RETURN(SafetensorsWriter writer, SafetensorsWriter::Create(path, tensors));
   std::vector<float> values;
   std::string bytes;
   for (const auto& [parameter, part] : shard) {
-    for (int64_t done = 0; done < part->size(); done += kExportChunkValues) {
-      const int64_t count = std::min(kExportChunkValues, part->size() - done);
-      values.resize(count);
-      bytes.resize(count * SizeOf(dtype));
-      OCTET_RETURN_IF_ERROR(read(parameter, part->offset + done, values));
-      Encode(values.data(), count, dtype, bytes.data());
+    // A transpose needs the whole matrix.
+    const int64_t batch = part->transposed ? part->size() : kExportChunkValues;
+    for (int64_t done = 0; done < part->size(); done += batch) {
+      values.resize(std::min(batch, part->size() - done));
+      for (int64_t at = 0; at < std::ssize(values); at += kExportChunkValues) {
+        const int64_t count = std::min(kExportChunkValues, std::ssize(values) - at);
+        OCTET_RETURN_IF_ERROR(
+            read(parameter, part->offset + done + at, std::span(values).subspan(at, count)));
+      }
+      if (part->transposed) values = Transposed(values, part->shape.front());
+      bytes.resize(values.size() * SizeOf(dtype));
+      Encode(values.data(), std::ssize(values), dtype, bytes.data());
       OCTET_RETURN_IF_ERROR(writer.Append(bytes));
       count_bytes(std::ssize(bytes));
     }
@@ -69,7 +86,8 @@ absl::Status WriteJson(const json& document, const fs::path& path) {
   return WriteFileAtomically(path, document.dump(2) + "\n");
 }
 
-absl::Status WriteConfig(const fs::path& source, DType dtype, const fs::path& target) {
+absl::Status WriteConfig(const fs::path& source, const ParameterTable& table, DType dtype,
+                         const fs::path& target) {
   OCTET_ASSIGN_OR_RETURN(json config, ReadJsonObject(source));
   config["dtype"] = dtype == DType::kF32   ? "float32"
                     : dtype == DType::kF16 ? "float16"
@@ -79,13 +97,8 @@ absl::Status WriteConfig(const fs::path& source, DType dtype, const fs::path& ta
   config.erase("_name_or_path");
   config.erase("auto_map");
 
-  // transformers 5 reads both spellings. Version 4 would ignore `rope_parameters` without a word
-  // and run with a base of 10,000.
-  OCTET_ASSIGN_OR_RETURN(json rope, ReadRopeSettings(config));
-  config.erase("rope_parameters");
-  config["rope_theta"] = rope["rope_theta"];
-  rope.erase("rope_theta");
-  config["rope_scaling"] = rope["rope_type"] == "default" ? json() : rope;
+  config["vocab_size"] = table.all[table.embedding].parts.front().shape.front();
+  if (table.positions == kNoParameter) OCTET_RETURN_IF_ERROR(SpellRopeForEveryVersion(config));
   return WriteJson(config, target);
 }
 
@@ -124,13 +137,26 @@ absl::Status ExportModel(const fs::path& source_folder, const ParameterTable& ta
     index["metadata"]["total_size"] = total_bytes;
     OCTET_RETURN_IF_ERROR(WriteJson(index, folder / kWeightIndexFile));
   }
-  OCTET_RETURN_IF_ERROR(WriteConfig(source_folder / "config.json", dtype, folder / "config.json"));
+  OCTET_RETURN_IF_ERROR(
+      WriteConfig(source_folder / "config.json", table, dtype, folder / "config.json"));
   OCTET_RETURN_IF_ERROR(
       CopyIfPresent(source_folder / "generation_config.json", folder / "generation_config.json"));
 
   OCTET_ASSIGN_OR_RETURN(const Descriptor entries,
                          Descriptor::Open(folder, O_RDONLY | O_DIRECTORY));
   if (fsync(entries.get()) != 0) return FileError("write", folder);
+  return absl::OkStatus();
+}
+
+absl::Status SetEosToken(const fs::path& folder, int32_t id) {
+  for (const char* name : {"config.json", "generation_config.json"}) {
+    absl::StatusOr<json> config = ReadJsonObject(folder / name);
+    // Training does not read generation_config.json, so a fault in it must not cost the export.
+    if (!config.ok() && name != std::string_view("config.json")) continue;
+    OCTET_RETURN_IF_ERROR(config.status());
+    (*config)["eos_token_id"] = id;
+    OCTET_RETURN_IF_ERROR(WriteJson(*config, folder / name));
+  }
   return absl::OkStatus();
 }
 

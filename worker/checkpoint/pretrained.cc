@@ -44,12 +44,27 @@ absl::StatusOr<std::set<std::string>> WeightFileNames(const fs::path& folder) {
       "; add the weights, or set model.from_scratch to true to start from random ones"));
 }
 
-absl::StatusOr<FoundTensors> ListTensors(const std::vector<SafetensorsReader>& files) {
+bool IsBuffer(const std::string& name) {
+  return absl::StrContains(name, "rotary_emb.") || name.ends_with(".attn.bias") ||
+         name.ends_with(".attn.masked_bias");
+}
+
+// GPT-2 was published as the model without its head, whose names lack that model's prefix.
+std::string FullName(const std::string& name, const ModelConfig& config) {
+  constexpr const char* kPrefix = "transformer.";
+  const bool bare =
+      config.tensor_names == TensorNames::kGpt2 && name != kHeadName && !name.starts_with(kPrefix);
+  return bare ? kPrefix + name : name;
+}
+
+absl::StatusOr<FoundTensors> ListTensors(const std::vector<SafetensorsReader>& files,
+                                         const ModelConfig& config) {
   FoundTensors found;
   for (const SafetensorsReader& file : files) {
     for (const auto& [name, tensor] : file.tensors()) {
-      if (absl::StrContains(name, "rotary_emb.")) continue;
-      const auto [place, is_new] = found.emplace(name, Found{&tensor, file.path()});
+      if (IsBuffer(name)) continue;
+      const auto [place, is_new] =
+          found.emplace(FullName(name, config), Found{&tensor, file.path()});
       if (!is_new) {
         return absl::InvalidArgumentError(
             absl::StrCat(file.path().string(), ": tensor ", absl::CHexEscape(name), " is also in ",
@@ -67,10 +82,10 @@ absl::Status CheckPart(const ParameterPart& part, const Found& found) {
         absl::StrCat(found.file, ": tensor ", part.name, " is ", tensor.dtype_name,
                      "; use a checkpoint in F32, F16 or BF16 that is not quantised"));
   }
-  if (tensor.shape == part.shape) return absl::OkStatus();
+  if (tensor.shape == part.stored_shape()) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat(
       found.file, ": tensor ", part.name, " has the shape [", absl::StrJoin(tensor.shape, ", "),
-      "] but config.json gives [", absl::StrJoin(part.shape, ", "),
+      "] but config.json gives [", absl::StrJoin(part.stored_shape(), ", "),
       "]; use the config.json that belongs to these weights"));
 }
 
@@ -104,6 +119,26 @@ absl::Status FoldTiedHead(const ParameterPart& embedding, FoundTensors& found) {
                    " though config.json ties them; set `tie_word_embeddings` to false there"));
 }
 
+ParameterPart WithoutAddedRows(ParameterPart part, const ModelConfig& config) {
+  part.shape.front() -= config.added_rows;
+  return part;
+}
+
+// A new token that starts here gets a logit among the others', so the model's output barely moves.
+std::vector<float> MeanRow(const StoredTensor& tensor) {
+  const DType dtype = tensor.dtype.value_or(DType::kF32);
+  const int64_t rows = tensor.shape.front();
+  const int64_t cols = tensor.shape.back();
+  std::vector<float> values(cols);
+  std::vector<double> sums(cols);
+  for (int64_t row = 0; row < rows; ++row) {
+    Decode(dtype, tensor.bytes.data() + row * cols * SizeOf(dtype), cols, values.data());
+    for (int64_t col = 0; col < cols; ++col) sums[col] += values[col];
+  }
+  for (int64_t col = 0; col < cols; ++col) values[col] = static_cast<float>(sums[col] / rows);
+  return values;
+}
+
 }  // namespace
 
 absl::StatusOr<PretrainedWeights> PretrainedWeights::Open(const fs::path& folder,
@@ -115,15 +150,17 @@ absl::StatusOr<PretrainedWeights> PretrainedWeights::Open(const fs::path& folder
     OCTET_ASSIGN_OR_RETURN(SafetensorsReader file, SafetensorsReader::Open(folder / name));
     weights.files_.push_back(std::move(file));
   }
-  OCTET_ASSIGN_OR_RETURN(FoundTensors found, ListTensors(weights.files_));
+  OCTET_ASSIGN_OR_RETURN(FoundTensors found, ListTensors(weights.files_, config));
   if (config.tied_embeddings) {
-    OCTET_RETURN_IF_ERROR(FoldTiedHead(table.all[table.embedding].parts.front(), found));
+    OCTET_RETURN_IF_ERROR(
+        FoldTiedHead(WithoutAddedRows(table.all[table.embedding].parts.front(), config), found));
   }
 
   const std::string listing =
       folder / (names.contains(kWeightsFile) ? kWeightsFile : kWeightIndexFile);
-  for (const Parameter& parameter : table.all) {
-    for (const ParameterPart& part : parameter.parts) {
+  for (ParameterId id = 0; id < std::ssize(table.all); ++id) {
+    const bool grown = config.added_rows > 0 && (id == table.embedding || id == table.head);
+    for (const ParameterPart& part : table.all[id].parts) {
       const auto stored = found.extract(part.name);
       if (stored.empty()) {
         return absl::InvalidArgumentError(absl::StrCat(
@@ -132,7 +169,9 @@ absl::StatusOr<PretrainedWeights> PretrainedWeights::Open(const fs::path& folder
                 ? "if the head is the embedding, set `tie_word_embeddings` to true in config.json"
                 : "use the config.json that belongs to these weights"));
       }
-      OCTET_RETURN_IF_ERROR(CheckPart(part, stored.mapped()));
+      OCTET_RETURN_IF_ERROR(
+          CheckPart(grown ? WithoutAddedRows(part, config) : part, stored.mapped()));
+      if (grown) weights.mean_rows_.emplace(part.name, MeanRow(*stored.mapped().tensor));
       weights.parts_.emplace(part.name, *stored.mapped().tensor);
     }
   }
@@ -150,7 +189,21 @@ void PretrainedWeights::Read(const ParameterPart& part, int64_t begin,
   assert(begin >= 0 && begin + std::ssize(values) <= part.size());
   const StoredTensor& tensor = parts_.at(part.name);
   const DType dtype = tensor.dtype.value_or(DType::kF32);
-  Decode(dtype, tensor.bytes.data() + begin * SizeOf(dtype), std::ssize(values), values.data());
+  const int64_t cols = part.shape.back();
+  const auto at = [&](int64_t index) { return tensor.bytes.data() + index * SizeOf(dtype); };
+  if (part.transposed) {
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      Decode(dtype, at((begin + i) % cols * part.shape.front() + (begin + i) / cols), 1,
+             &values[i]);
+    }
+    return;
+  }
+  const int64_t stored =
+      std::clamp<int64_t>(std::ssize(tensor.bytes) / SizeOf(dtype) - begin, 0, std::ssize(values));
+  if (stored > 0) Decode(dtype, at(begin), stored, values.data());
+  if (stored == std::ssize(values)) return;
+  const std::vector<float>& mean = mean_rows_.at(part.name);
+  for (int64_t i = stored; i < std::ssize(values); ++i) values[i] = mean[(begin + i) % cols];
 }
 
 }  // namespace octet

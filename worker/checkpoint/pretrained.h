@@ -19,7 +19,8 @@ namespace octet {
 class PretrainedWeights {
  public:
   // Succeeds only if the folder holds exactly the table's parts, in their shapes. Stored RoPE
-  // buffers are ignored. A tied matrix may be there under either name, or under both if equal.
+  // and mask buffers are ignored. A tied matrix may be there under either name, or under both if
+  // equal. The config's added rows are not in the folder, and read as the mean of those that are.
   static absl::StatusOr<PretrainedWeights> Open(const std::filesystem::path& folder,
                                                 const ModelConfig& config,
                                                 const ParameterTable& table);
@@ -32,6 +33,8 @@ class PretrainedWeights {
 
   std::vector<SafetensorsReader> files_;
   std::map<std::string, StoredTensor> parts_;
+  // Of the parts that have added rows.
+  std::map<std::string, std::vector<float>> mean_rows_;
 };
 
 }  // namespace octet

@@ -22,15 +22,19 @@ Engine::Engine(Backend& backend, Arena& arena, const ModelConfig& config,
                const ParameterTable& table, const Layout& layout, const AdamWSettings& settings)
     : backend_(backend),
       layout_(layout),
-      limits_{RoundUp(layout.tokens, backend.device().row_multiple()), layout.samples,
-              layout.longest_sample, config.hidden_size, AttentionShapeOf(config)},
+      limits_{RoundUp(layout.tokens, backend.device().row_multiple()),
+              layout.samples,
+              layout.longest_sample,
+              config.hidden_size,
+              AttentionShapeOf(config),
+              config.intermediate_size},
       workspace_(arena.TakeBytes(backend.WorkspaceBytes(limits_))),
       sums_(arena.TakeArray<Sums>(1)),
       weights_(backend, arena, table, layout.precision, layout.transposed_layers),
       optimizer_(backend, arena, TargetsOf(table, weights_), layout.precision.moments, settings),
       activations_(backend, arena, config, layout.precision, limits_.rows,
                    layout.recomputed_layers),
-      loader_(backend, arena, limits_, config.pad_token_id),
+      loader_(backend, arena, limits_, config),
       decoder_(backend, arena, config, table, weights_, activations_, layout.precision.activations,
                limits_) {}
 
@@ -66,13 +70,13 @@ std::vector<std::pair<const char*, Fp8Scales*>> Engine::ScalesByRole() {
 }
 
 PassResult Engine::Accumulate(const Dataset& dataset, std::span<const int64_t> samples,
-                              DecoderPass pass) {
+                              DecoderPass pass, const Neftune& neftune) {
   const Sums zeros;
   backend_.Upload(&zeros, sizeof(Sums), sums_);
   PassResult result;
   for (const std::vector<int64_t>& members :
        Pack(dataset, samples, layout_.tokens, layout_.samples)) {
-    const MicroBatch batch = loader_.Load(dataset, members);
+    const MicroBatch batch = loader_.Load(dataset, members, neftune);
     (decoder_.*pass)(batch, &sums_->loss);
     result.tokens += batch.packing.tokens;
     result.targets += batch.targets;
@@ -82,9 +86,9 @@ PassResult Engine::Accumulate(const Dataset& dataset, std::span<const int64_t> s
 }
 
 absl::StatusOr<StepResult> Engine::Step(const Dataset& dataset, std::span<const int64_t> samples,
-                                        double learning_rate) {
+                                        double learning_rate, const Neftune& neftune) {
   weights_.BeginStep();
-  StepResult result{Accumulate(dataset, samples, &Decoder::Train)};
+  StepResult result{Accumulate(dataset, samples, &Decoder::Train, neftune)};
   optimizer_.AddSquaredGradientNorm(&sums_->squared_gradient);
 
   // Clipping, skipping and the next scales are decided here, on the host. The device waits for one

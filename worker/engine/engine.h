@@ -49,7 +49,7 @@ class Engine {
 
   // Both return once the device is done.
   absl::StatusOr<StepResult> Step(const Dataset& dataset, std::span<const int64_t> samples,
-                                  double learning_rate);
+                                  double learning_rate, const Neftune& neftune = {});
   absl::StatusOr<PassResult> Evaluate(const Dataset& dataset, std::span<const int64_t> samples);
 
  private:
@@ -63,7 +63,8 @@ class Engine {
          const Layout& layout, const AdamWSettings& settings);
 
   // Leaves the loss on the device.
-  PassResult Accumulate(const Dataset& dataset, std::span<const int64_t> samples, DecoderPass pass);
+  PassResult Accumulate(const Dataset& dataset, std::span<const int64_t> samples, DecoderPass pass,
+                        const Neftune& neftune = {});
   std::vector<std::pair<const char*, Fp8Scales*>> ScalesByRole();
 
   Backend& backend_;

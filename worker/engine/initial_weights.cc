@@ -17,7 +17,7 @@ void DrawWeights(Backend& backend, const ModelConfig& config, const ParameterTab
     } else if (parameter.kind != ParameterKind::kBias) {
       const ParameterPart& last = parameter.parts.back();
       backend.FillNormal(engine.weight(id).Values(0, last.offset + last.size()),
-                         config.initializer_range, RandomBits(key, id));
+                         config.initializer_range * parameter.initial_scale, RandomBits(key, id));
     }
   }
   engine.WeightsChanged();

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
-#include "common/spec/spec.h"
+#include "worker/tokenizer/tokenizer.h"
 
 namespace octet {
 namespace {
@@ -14,9 +14,9 @@ absl::Status SettleSeqLen(const ModelConfig& config, v1::DataSpec& data) {
   if (!data.has_seq_len()) data.set_seq_len(std::min(kDefaultSeqLen, config.max_positions));
   if (data.seq_len() <= config.max_positions) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrFormat(
-      "data.seq_len is %d, but the model's config.json has max_position_embeddings %d; lower "
-      "data.seq_len",
-      data.seq_len(), config.max_positions));
+      "data.seq_len is %d, but the model's config.json has %s %d; lower data.seq_len",
+      data.seq_len(), config.learned_positions ? "n_positions" : "max_position_embeddings",
+      config.max_positions));
 }
 
 absl::StatusOr<std::filesystem::path> FindTokenizer(const v1::ModelSpec& model,
@@ -32,6 +32,13 @@ absl::StatusOr<std::filesystem::path> FindTokenizer(const v1::ModelSpec& model,
   return folder->path;
 }
 
+absl::Status MakeRoomFor(const std::filesystem::path& tokenizer, ModelConfig& config) {
+  // Data that is all token ids needs no tokenizer, so a fault in it is reported where text is met.
+  const absl::StatusOr<std::unique_ptr<Tokenizer>> loaded = Tokenizer::Load(tokenizer);
+  if (!loaded.ok()) return absl::OkStatus();
+  return At(tokenizer.string(), GrowVocabulary((*loaded)->id_count(), config));
+}
+
 }  // namespace
 
 absl::StatusOr<Inputs> LoadInputs(v1::JobSpec spec, int threads, const ProgressFn& progress) {
@@ -39,10 +46,11 @@ absl::StatusOr<Inputs> LoadInputs(v1::JobSpec spec, int threads, const ProgressF
   OCTET_ASSIGN_OR_RETURN(const ModelFolder model,
                          ResolveModel(source.path(), source.revision(),
                                       {HubFiles::kConfig, HubFiles::kTokenizer}, progress));
-  OCTET_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(model.path / "config.json"));
+  OCTET_ASSIGN_OR_RETURN(ModelConfig config, ReadModelConfig(model.path / "config.json"));
   OCTET_RETURN_IF_ERROR(SettleSeqLen(config, *spec.mutable_data()));
   OCTET_ASSIGN_OR_RETURN(const std::filesystem::path tokenizer,
                          FindTokenizer(source, model, progress));
+  if (!spec.data().synthetic()) OCTET_RETURN_IF_ERROR(MakeRoomFor(tokenizer, config));
   Inputs inputs = {spec, model, tokenizer, config, ParameterTable(config)};
 
   const DataSettings settings = {spec.data().seq_len(), config.vocab_size, config.eos_token_ids,

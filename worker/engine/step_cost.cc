@@ -41,8 +41,8 @@ StepShape StepShapeOf(const Dataset& dataset, std::span<const int64_t> samples) 
 }
 
 int64_t LayerMatrixValues(const ModelConfig& config) {
-  return config.hidden_size *
-         (config.qkv_width() + config.query_width() + 3 * config.intermediate_size);
+  return config.hidden_size * (config.qkv_width() + config.query_width() + config.gate_up_width() +
+                               config.intermediate_size);
 }
 
 double ModelFlops(const ModelConfig& config, const StepShape& step) {

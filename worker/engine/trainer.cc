@@ -10,6 +10,7 @@
 #include "worker/engine/planner.h"
 #include "worker/engine/step_cost.h"
 #include "worker/tokenizer/export.h"
+#include "worker/tokenizer/tokenizer.h"
 
 namespace octet {
 namespace {
@@ -85,7 +86,10 @@ absl::StatusOr<v1::StepReport> Trainer::Step(int64_t step) {
   const Dataset& dataset = *inputs_.data.train;
   const std::vector<int64_t> samples = steps_.SamplesOf(step);
   const double learning_rate = schedule_.LearningRate(step);
-  OCTET_ASSIGN_OR_RETURN(const StepResult result, engine_->Step(dataset, samples, learning_rate));
+  const v1::TrainingSpec& training = inputs_.spec.training();
+  const Neftune neftune = Neftune::ForStep(training.neftune_alpha(), training.seed(), step);
+  OCTET_ASSIGN_OR_RETURN(const StepResult result,
+                         engine_->Step(dataset, samples, learning_rate, neftune));
 
   v1::StepReport report;
   report.set_step(step);
@@ -132,6 +136,7 @@ absl::Status Trainer::Export(const std::filesystem::path& folder, const Progress
   };
   OCTET_RETURN_IF_ERROR(
       ExportModel(inputs_.model.path, inputs_.table, dtype, read, folder, progress));
+  if (inputs_.tokenizer == kBytesTokenizer) OCTET_RETURN_IF_ERROR(SetEosToken(folder, kBytesEos));
   return ExportTokenizer(inputs_.tokenizer, folder);
 }
 

@@ -20,7 +20,7 @@ LayerGradients TakeGradients(Arena& arena, const ModelConfig& config, const Prec
   return {
       .d_output = d_residual,
       .d_gated = tensor(config.intermediate_size),
-      .d_gate_up = operand(2 * config.intermediate_size),
+      .d_gate_up = operand(config.gate_up_width()),
       .d_normed = tensor(config.hidden_size),
       .d_middle = d_residual,
       .d_attended = tensor(config.query_width()),
@@ -44,6 +44,7 @@ LayerActivations TakeLayer(Arena& arena, const ModelConfig& config, DType dtype,
   return {
       .attention_inverse_rms = arena.Take(DType::kF32, rows, 1),
       .attention_in = operand(config.hidden_size),
+      .qkv = config.head_norms ? tensor(config.qkv_width()) : Tensor{},
       .rotated = {tensor(config.query_width()), tensor(config.kv_width()),
                   tensor(config.kv_width())},
       .log_sum_exp = arena.Take(DType::kF32, rows, config.heads),
@@ -52,7 +53,7 @@ LayerActivations TakeLayer(Arena& arena, const ModelConfig& config, DType dtype,
       .middle = tensor(config.hidden_size),
       .mlp_inverse_rms = arena.Take(DType::kF32, rows, 1),
       .mlp_in = operand(config.hidden_size),
-      .gate_up = tensor(2 * mlp),
+      .gate_up = tensor(config.gate_up_width()),
       .gated = gated,
       .gated_for_backward = shared ? gated_again : gated,
       .gated_again = gated_again,
@@ -73,14 +74,15 @@ DeviceActivations::DeviceActivations(Backend& backend, Arena& arena, const Model
   const int64_t widest =
       std::max({config.hidden_size, config.intermediate_size, config.query_width()});
   const Tensor shared = precision.fp8 ? arena.Take(DType::kE4M3, rows, widest) : Tensor{};
-  const Tensor qkv = arena.Take(precision.activations, rows, config.qkv_width());
+  const Tensor qkv =
+      config.head_norms ? Tensor{} : arena.Take(precision.activations, rows, config.qkv_width());
   Tensor residual = arena.Take(precision.activations, rows, config.hidden_size);
   for (int layer = 0; layer < config.layers; ++layer) {
     // The layers that are computed again use the room of the first one that is not.
     layers_[layer] = layer > 0 && layer <= recomputed_layers
                          ? layers_[0]
                          : TakeLayer(arena, config, precision.activations, rows, shared);
-    layers_[layer].qkv = qkv;
+    if (qkv) layers_[layer].qkv = qkv;
     layers_[layer].input = residual;
     residual = arena.Take(precision.activations, rows, config.hidden_size);
     layers_[layer].output = residual;

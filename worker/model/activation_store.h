@@ -12,7 +12,7 @@ struct LayerActivations {
   Tensor input;
   Tensor attention_inverse_rms;
   Operand attention_in;
-  Tensor qkv;  // backward does not read it
+  Tensor qkv;  // backward reads it only if the heads have norms
   Qkv rotated;
   Tensor log_sum_exp;
   Tensor attended;

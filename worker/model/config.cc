@@ -1,15 +1,12 @@
 #include "worker/model/config.h"
 
 #include <algorithm>
-#include <array>
 #include <nlohmann/json.hpp>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "common/json_object.h"
-#include "worker/model/config_fields.h"
 #include "worker/model/config_rope.h"
+#include "worker/model/family.h"
 
 namespace octet {
 namespace {
@@ -24,99 +21,39 @@ constexpr int64_t kMaxLayers = 1 << 11;
 constexpr int64_t kMaxHeads = 1 << 11;
 constexpr int64_t kMaxHeadDim = 1 << 11;
 
-enum class Window : uint8_t {
-  kNever,
-  kUnlessNull,  // on every layer, unless `sliding_window` is null
-  kOnRequest,   // under `use_sliding_window`, from layer `max_window_layers` on
-};
-
-// How a family differs from the others, with the values that transformers gives absent keys.
-struct Family {
-  const char* model_type;
-  bool qkv_bias = false;
-  // Whether transformers obeys `attention_bias` and `mlp_bias`.
-  bool has_bias_keys = false;
-  Window window = Window::kNever;
-  // 0: as many as query heads.
-  int default_kv_heads = 0;
-  int64_t default_positions = 0;
-  // -1: none.
-  int32_t default_eos = -1;
-};
-
-constexpr std::array kFamilies = {
-    Family{
-        .model_type = "llama", .has_bias_keys = true, .default_positions = 2048, .default_eos = 2},
-    Family{.model_type = "mistral",
-           .window = Window::kUnlessNull,
-           .default_kv_heads = 8,
-           .default_positions = 131072,
-           .default_eos = 2},
-    Family{.model_type = "qwen2",
-           .qkv_bias = true,
-           .window = Window::kOnRequest,
-           .default_kv_heads = 32,
-           .default_positions = 32768},
-};
-
-absl::StatusOr<Family> ReadFamily(ConfigFields& fields) {
-  const json* model_type = fields.Find("model_type");
-  std::vector<std::string> names;
-  for (const Family& family : kFamilies) {
-    if (model_type != nullptr && *model_type == family.model_type) return family;
-    names.emplace_back(family.model_type);
-  }
-  fields.Refuse("model_type",
-                "use a model of a supported architecture: " + absl::StrJoin(names, ", "));
-  return fields.status();
-}
-
-void RefuseUnsupported(const Family& family, ConfigFields& fields) {
-  if (const json* classes = fields.Find("architectures")) {
-    for (const json& name : *classes) {
-      if (!name.is_string() || !absl::EndsWith(name.get<std::string>(), "ForCausalLM")) {
-        fields.Refuse("architectures", "use a causal language model (...ForCausalLM)");
-      }
-    }
-  }
-  if (fields.Find("quantization_config") != nullptr) {
-    fields.Refuse("quantization_config",
-                  "a quantised checkpoint cannot be trained, so use the model it was made from");
-  }
-  const std::string activation = fields.Text("hidden_act", "silu");
-  if (activation != "silu" && activation != "swish") {
-    fields.Refuse("hidden_act", "use a model with the supported activation, silu");
-  }
-  for (const char* key : {"attention_bias", "mlp_bias"}) {
-    if (family.has_bias_keys && fields.Flag(key, false)) {
-      fields.Refuse(key, "these biases are not supported, so use a model without them");
-    }
-  }
-}
-
 void ReadSizes(const Family& family, ConfigFields& fields, ModelConfig& config) {
+  const ConfigKeys& keys = family.keys;
   config.vocab_size = fields.Integer("vocab_size", 1, kMaxVocabulary);
-  config.hidden_size = fields.Integer("hidden_size", 1, kMaxHidden);
-  config.intermediate_size = fields.Integer("intermediate_size", 1, kMaxIntermediate);
-  config.layers = fields.Integer("num_hidden_layers", 1, kMaxLayers);
+  config.hidden_size = fields.Integer(keys.hidden_size, 1, kMaxHidden);
+  config.intermediate_size =
+      fields.Integer(keys.intermediate_size, 1, kMaxIntermediate,
+                     config.gelu ? std::optional(4 * config.hidden_size) : std::nullopt);
+  config.layers = fields.Integer(keys.layers, 1, kMaxLayers);
   config.max_positions =
-      fields.Integer("max_position_embeddings", 2, INT32_MAX, family.default_positions);
+      fields.Integer(keys.positions, 2, config.learned_positions ? kMaxVocabulary : INT32_MAX,
+                     family.default_positions);
+}
 
-  config.heads = fields.Integer("num_attention_heads", 1, kMaxHeads);
+void ReadHeads(const Family& family, ConfigFields& fields, ModelConfig& config) {
+  const ConfigKeys& keys = family.keys;
+  config.heads = fields.Integer(keys.heads, 1, kMaxHeads);
   const bool grouped = family.default_kv_heads != 0 && !fields.IsNull("num_key_value_heads");
   config.kv_heads = fields.Integer("num_key_value_heads", 1, kMaxHeads,
                                    grouped ? family.default_kv_heads : config.heads);
   if (config.heads % config.kv_heads != 0) {
     fields.Refuse("num_key_value_heads",
-                  absl::StrCat("set it to a divisor of `num_attention_heads`, ", config.heads));
+                  absl::StrCat("set it to a divisor of `", keys.heads, "`, ", config.heads));
   }
-  if (fields.Find("head_dim") == nullptr && config.hidden_size % config.heads != 0) {
-    fields.Refuse("num_attention_heads",
-                  absl::StrCat("set it to a divisor of `hidden_size`, ", config.hidden_size));
+  if (fields.Find("head_dim") == nullptr && family.default_head_dim == 0 &&
+      config.hidden_size % config.heads != 0) {
+    fields.Refuse(keys.heads, absl::StrCat("set it to a divisor of `", keys.hidden_size, "`, ",
+                                           config.hidden_size));
   }
-  config.head_dim = fields.Integer("head_dim", 2, kMaxHeadDim, config.hidden_size / config.heads);
+  config.head_dim = fields.Integer(
+      "head_dim", 2, kMaxHeadDim,
+      family.default_head_dim != 0 ? family.default_head_dim : config.hidden_size / config.heads);
   if (config.head_dim % 2 != 0 || config.head_dim > kMaxHeadDim) {
-    fields.Refuse(fields.Find("head_dim") != nullptr ? "head_dim" : "num_attention_heads",
+    fields.Refuse(fields.Find("head_dim") != nullptr ? "head_dim" : keys.heads,
                   absl::StrCat("that makes heads of ", config.head_dim,
                                " values, and they need an even number up to ", kMaxHeadDim));
   }
@@ -127,6 +64,7 @@ int ReadWindow(const Family& family, int layers, ConfigFields& fields) {
   constexpr int kDefaultFullLayers = 28;
   const bool on_request = family.window == Window::kOnRequest;
   if (family.window == Window::kNever || fields.IsNull("sliding_window") ||
+      (family.window == Window::kIfGiven && fields.Find("sliding_window") == nullptr) ||
       (on_request && !fields.Flag("use_sliding_window", false))) {
     return 0;
   }
@@ -151,10 +89,14 @@ int ReadWindow(const Family& family, int layers, ConfigFields& fields) {
 
 void ReadSpecialTokens(const Family& family, ConfigFields& fields, ModelConfig& config) {
   const int64_t vocabulary = config.vocab_size;
-  if (fields.Find("pad_token_id") != nullptr) {
+  if (config.tensor_names == TensorNames::kGpt2) {
+    config.pad_token_id = -1;  // transformers trains every row of this family's embedding.
+  } else if (fields.Find("pad_token_id") != nullptr) {
     // PyTorch counts a negative row from the end.
     const int64_t row = fields.Integer("pad_token_id", -vocabulary, vocabulary - 1);
     config.pad_token_id = (row + vocabulary) % vocabulary;
+  } else if (!fields.IsNull("pad_token_id") && family.default_pad < vocabulary) {
+    config.pad_token_id = family.default_pad;
   }
 
   const json* given = fields.Find("eos_token_id");
@@ -178,24 +120,36 @@ void ReadSpecialTokens(const Family& family, ConfigFields& fields, ModelConfig& 
   }
 }
 
+void AnnounceDropout(const Family& family, ConfigFields& fields, ModelConfig& config) {
+  for (const char* key : {"attention_dropout", "attn_pdrop", "embd_pdrop", "resid_pdrop"}) {
+    const double usual = std::string_view(key).ends_with("pdrop") ? family.default_dropout : 0;
+    if (const double dropout = fields.Number(key, 0, 1, usual); dropout > 0) {
+      config.notices.push_back(absl::StrCat("The model's ", key, " of ", dropout,
+                                            " is not applied: training runs without dropout."));
+    }
+  }
+}
+
 absl::StatusOr<ModelConfig> Describe(const json& document) {
   ConfigFields fields(document);
   OCTET_ASSIGN_OR_RETURN(const Family family, ReadFamily(fields));
-  RefuseUnsupported(family, fields);
 
-  ModelConfig config{.model_type = family.model_type, .qkv_bias = family.qkv_bias};
+  ModelConfig config{family.architecture, family.model_type};
   ReadSizes(family, fields, config);
+  ReadHeads(family, fields, config);
   ReadSpecialTokens(family, fields, config);
   config.sliding_window = ReadWindow(family, config.layers, fields);
-  config.norm_epsilon = fields.Number("rms_norm_eps", 1e-30, 1, 1e-6);
+  config.norm_epsilon =
+      fields.Number(family.keys.norm_epsilon, 1e-30, 1, family.default_norm_epsilon);
   config.initializer_range = fields.Number("initializer_range", 0, 100, 0.02);
-  config.tied_embeddings = fields.Flag("tie_word_embeddings", false);
-  if (const double dropout = fields.Number("attention_dropout", 0, 1, 0); dropout > 0) {
-    config.notices.push_back(absl::StrCat("The model's attention_dropout of ", dropout,
-                                          " is not applied: training runs without dropout."));
-  }
+  config.tied_embeddings = fields.Flag("tie_word_embeddings", family.default_tied);
+  AnnounceDropout(family, fields, config);
   OCTET_RETURN_IF_ERROR(fields.status());
-  OCTET_ASSIGN_OR_RETURN(config.rope_frequencies, ReadRopeFrequencies(document, config.head_dim));
+  if (config.learned_positions) {
+    config.rope_frequencies.assign(config.head_dim / 2, 0);
+  } else {
+    OCTET_RETURN_IF_ERROR(ReadRope(document, config));
+  }
   return config;
 }
 
@@ -206,6 +160,21 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& file) {
   absl::StatusOr<ModelConfig> config = Describe(document);
   if (!config.ok()) return At(file.string(), config.status());
   return config;
+}
+
+absl::Status GrowVocabulary(int64_t id_count, ModelConfig& config) {
+  if (id_count <= config.vocab_size) return absl::OkStatus();
+  if (id_count > kMaxVocabulary) {
+    return absl::InvalidArgumentError(absl::StrCat("the tokenizer has the id ", id_count - 1,
+                                                   ", and an embedding may have at most ",
+                                                   kMaxVocabulary, " rows; use another tokenizer"));
+  }
+  config.notices.push_back(absl::StrCat(
+      "The tokenizer has ids beyond the model's vocab_size, so the embedding grows from ",
+      config.vocab_size, " to ", id_count, " rows."));
+  config.added_rows += id_count - config.vocab_size;
+  config.vocab_size = id_count;
+  return absl::OkStatus();
 }
 
 }  // namespace octet

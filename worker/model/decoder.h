@@ -2,6 +2,7 @@
 
 #include "worker/model/activation_store.h"
 #include "worker/model/head.h"
+#include "worker/model/sublayers.h"
 
 namespace octet {
 
@@ -28,20 +29,12 @@ class Decoder {
   void ComputeActivations(int layer, const Packing& packing, const LayerActivations& saved);
   void LayerBackward(int layer, const Packing& packing, const Tensor& d_residual);
 
-  void Norm(ParameterId id, const Tensor& x, const Tensor& inverse_rms, const Operand& out);
-  void NormBackward(ParameterId id, const Tensor& x, const Tensor& inverse_rms, const Tensor& d_out,
-                    const Tensor& d_residual);
-  void Project(ParameterId id, const Operand& x, const Tensor& out, const Tensor& residual = {});
-  void InputGradient(ParameterId id, const Operand& d_out, const Tensor& d_x);
-  void WeightGradient(ParameterId id, const Operand& d_out, const Operand& x);
-
   Backend& backend_;
   const ModelConfig& config_;
   const ParameterTable& table_;
-  WeightSource& weights_;
   ActivationStore& store_;
   AttentionShape shape_;
-  Tensor rope_table_;
+  Sublayers parts_;
   Tensor d_residual_;
   Head head_;
 };

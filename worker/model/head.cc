@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/linear.h"
+#include "worker/model/norm.h"
 
 namespace octet {
 namespace {
@@ -33,11 +34,12 @@ void Head::Run(const MicroBatch& batch, const Tensor& hidden, double* loss_sum,
   const int64_t rows = batch.target_rows.size();
   const Tensor x = gathered_.FirstRows(rows);
   const Tensor normed = normed_.FirstRows(rows);
-  const Borrowed norm(weights_, table_.final_norm, Pass::kForward);
+  const BorrowedNorm norm(backend_, weights_, table_.final_norm, table_.final_norm_bias,
+                          Pass::kForward);
   const Borrowed head(weights_, table_.head, Pass::kForward);
 
   backend_.GatherRows(hidden, batch.target_rows, x);
-  backend_.RmsNorm({x, norm.tensor(), config_.norm_epsilon, inverse_rms_, {normed}});
+  norm.Forward(x, batch.targets, config_.norm_epsilon, inverse_rms_, {normed});
 
   const int64_t chunk_rows = std::min(
       logits_.rows,
@@ -57,12 +59,7 @@ void Head::Run(const MicroBatch& batch, const Tensor& hidden, double* loss_sum,
 
   // `normed` now holds its own gradient.
   if (table_.head != table_.embedding) weights_.MarkFinal(table_.head);
-  backend_.RmsNormBackward({normed,
-                            x,
-                            norm.tensor(),
-                            inverse_rms_,
-                            {normed},
-                            FinalGradient(weights_, table_.final_norm).sink()});
+  norm.Backward(normed, x, inverse_rms_, {normed});
   backend_.GatherRows(normed, batch.target_of_row, d_hidden);
 }
 

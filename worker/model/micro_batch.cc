@@ -2,16 +2,25 @@
 
 #include <algorithm>
 #include <cassert>
+#include <cmath>
 #include <utility>
+
+#include "kernels/random.h"
 
 namespace octet {
 
+Neftune Neftune::ForStep(double alpha, uint64_t seed, int64_t step) {
+  // The seed's other positions go to the initial weights and to stochastic rounding.
+  return {static_cast<float>(alpha), RandomBits(RandomBits(seed, UINT64_MAX - 1), step)};
+}
+
 MicroBatchLoader::MicroBatchLoader(Backend& backend, Arena& arena, const OpLimits& limits,
-                                   int32_t untrained_token)
+                                   const ModelConfig& config)
     : backend_(backend),
-      untrained_token_(untrained_token),
-      // Seven arrays with an entry for each row, the samples' starts, and two ends.
-      device_(arena.Take(DType::kI32, 1, 7 * limits.rows + limits.samples + 2)) {}
+      config_(config),
+      // Nine arrays with an entry for each row, the samples' starts, and three ends.
+      device_(arena.Take(DType::kI32, 1, 9 * limits.rows + limits.samples + 3)),
+      noise_(arena.TakeArray<RowNoise>(limits.rows)) {}
 
 Tensor MicroBatchLoader::Stage(const std::vector<int32_t>& values, int64_t size) {
   const int64_t begin = std::ssize(staged_);
@@ -21,23 +30,40 @@ Tensor MicroBatchLoader::Stage(const std::vector<int32_t>& values, int64_t size)
   return device_.Values(begin, size).Shaped(size, 1);
 }
 
-void MicroBatchLoader::GroupByToken(const std::vector<int32_t>& tokens, MicroBatch& batch) {
+RowGroups MicroBatchLoader::StageGroups(const std::vector<int32_t>& indices, int32_t skipped) {
   // A counting sort, because the device waits for a step's first micro-batch.
-  std::vector<int32_t> next(*std::max_element(tokens.begin(), tokens.end()) + 1);
-  for (const int32_t token : tokens) next[token] += token == untrained_token_ ? 0 : 1;
+  std::vector<int32_t> next(indices.empty() ? 0 : std::ranges::max(indices) + 1);
+  for (const int32_t index : indices) next[index] += index == skipped ? 0 : 1;
   std::vector<int32_t> starts = {0};
   for (int32_t& count : next) {
-    if (count != 0) starts.push_back(starts.back() + std::exchange(count, starts.back()));
+    const int32_t begin = starts.back();
+    if (count != 0) starts.push_back(begin + std::exchange(count, begin));
   }
   std::vector<int32_t> rows(starts.back());
-  for (int32_t row = 0; row < std::ssize(tokens); ++row) {
-    if (tokens[row] != untrained_token_) rows[next[tokens[row]]++] = row;
+  for (int32_t row = 0; row < std::ssize(indices); ++row) {
+    if (indices[row] != skipped) rows[next[indices[row]]++] = row;
   }
-  batch.grouped_rows = Stage(rows, std::ssize(rows));
-  batch.group_starts = Stage(starts, std::ssize(starts));
+  return {Stage(rows, std::ssize(rows)), Stage(starts, std::ssize(starts))};
 }
 
-MicroBatch MicroBatchLoader::Load(const Dataset& dataset, std::span<const int64_t> samples) {
+const RowNoise* MicroBatchLoader::UploadNoise(const Dataset& dataset,
+                                              std::span<const int64_t> samples,
+                                              const Neftune& neftune) {
+  std::vector<RowNoise> rows;
+  for (const int64_t sample : samples) {
+    const int32_t length = dataset.Length(sample);
+    const float bound = neftune.alpha / std::sqrt(static_cast<float>(length * config_.hidden_size));
+    for (int32_t position = 0; position < length; ++position) {
+      rows.push_back({RandomBits(RandomBits(neftune.key, sample), position), bound});
+    }
+  }
+  if (rows.empty()) return nullptr;
+  backend_.Upload(rows.data(), rows.size() * sizeof(RowNoise), noise_);
+  return noise_;
+}
+
+MicroBatch MicroBatchLoader::Load(const Dataset& dataset, std::span<const int64_t> samples,
+                                  const Neftune& neftune) {
   std::vector<int32_t> tokens, positions, target_of_row, target_rows, labels, sample_labels;
   std::vector<int32_t> starts = {0};
   for (const int64_t sample : samples) {
@@ -49,7 +75,7 @@ MicroBatch MicroBatchLoader::Load(const Dataset& dataset, std::span<const int64_
     dataset.Read(sample, std::span(tokens).subspan(start), sample_labels);
     for (int32_t position = 0; position < length; ++position) {
       const bool predicts = position + 1 < length && sample_labels[position + 1] != kIgnoredLabel;
-      positions.push_back(position);
+      positions.push_back(config_.FirstRopeRow(length) + position);
       target_of_row.push_back(predicts ? std::ssize(labels) : -1);
       if (!predicts) continue;
       target_rows.push_back(start + position);
@@ -69,7 +95,9 @@ MicroBatch MicroBatchLoader::Load(const Dataset& dataset, std::span<const int64_
       .labels = Stage(labels, head_rows),
       .target_of_row = Stage(target_of_row, rows),
   };
-  GroupByToken(tokens, batch);
+  batch.by_token = StageGroups(tokens, config_.pad_token_id);
+  if (config_.learned_positions) batch.by_position = StageGroups(positions, -1);
+  if (neftune.alpha > 0) batch.noise = UploadNoise(dataset, samples, neftune);
   backend_.Upload(staged_.data(), staged_.size() * sizeof(int32_t), device_.data);
   return batch;
 }

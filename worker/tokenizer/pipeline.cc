@@ -67,6 +67,7 @@ class PipelineTokenizer final : public Tokenizer {
   }
 
   const SpecialTokens& special_tokens() const override { return pipeline_->special_tokens; }
+  int64_t id_count() const override { return pipeline_->id_count; }
 
   absl::Status Encode(std::string_view text, Part part, std::vector<int32_t>& ids) override {
     return EncodeText(text, part, {ids});

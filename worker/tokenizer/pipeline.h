@@ -43,6 +43,7 @@ struct Pipeline {
   std::vector<PreTokenizer> pre_tokenizers;
   Bpe bpe;
   SpecialTokens special_tokens;
+  int64_t id_count = 0;
 };
 
 std::string Normalize(std::span<const Normalizer> normalizers, std::string_view text,

@@ -21,6 +21,7 @@ class BytesTokenizer final : public Tokenizer {
   std::unique_ptr<Tokenizer> Clone() const override { return std::make_unique<BytesTokenizer>(); }
 
   const SpecialTokens& special_tokens() const override { return special_tokens_; }
+  int64_t id_count() const override { return kBytesEos + 1; }
 
   absl::Status Encode(std::string_view text, Part /*part*/, std::vector<int32_t>& ids) override {
     const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());

@@ -38,6 +38,8 @@ class Tokenizer {
   virtual std::unique_ptr<Tokenizer> Clone() const = 0;
 
   virtual const SpecialTokens& special_tokens() const = 0;
+  // One more than the largest id, added tokens included.
+  virtual int64_t id_count() const = 0;
 
   // Appends to `ids`.
   virtual absl::Status Encode(std::string_view text, Part part, std::vector<int32_t>& ids) = 0;

@@ -243,6 +243,9 @@ absl::StatusOr<Pipeline> ReadPipeline(std::span<const TokenizerFile> files,
   OCTET_RETURN_IF_ERROR(WithJson(files.front().path, [&](const Json& root) {
     return ReadStages(root, pipeline, vocabulary);
   }));
+  for (const auto& [token, id] : vocabulary) {
+    if (id >= pipeline.id_count) pipeline.id_count = int64_t{id} + 1;
+  }
   std::optional<int32_t>& eos = pipeline.special_tokens.eos;
   for (const TokenizerFile& file : files) {
     if (!eos && (file.name == "tokenizer_config.json" || file.name == "special_tokens_map.json")) {

@@ -1,5 +1,6 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "common/json_object.h"
 #include "tests/testing/fixtures.h"
@@ -84,7 +85,7 @@ class Edited : public Golden {
 };
 
 TEST(PretrainedWeights, ReadsWhatTransformersWroteInEachFormat) {
-  for (const char* family : {"llama2", "llama3", "smollm2", "mistral", "qwen2"}) {
+  for (const std::string& family : testing::kFamilies) {
     const Golden model(family);
     const auto all = model.Load(model.folder);
     const json norms = ReadJsonObject(model.folder / "expected.json")->at("initial_weight_norms");
@@ -114,6 +115,37 @@ TEST(PretrainedWeights, ATiedMatrixLoadsUnderEitherNameOrBoth) {
 
   model.tensors.erase(kEmbedding);
   EXPECT_EQ(model.Load(model.Save()), expected);
+}
+
+TEST(PretrainedWeights, Gpt2LoadsWithoutItsPrefixAndWithItsMasks) {
+  Edited model("gpt2");
+  for (const auto& [name, tensor] : std::exchange(model.tensors, {})) {
+    model.tensors[name.substr(name.find('.') + 1)] = tensor;
+  }
+  model.tensors["h.0.attn.bias"] = model.tensors["h.0.attn.masked_bias"] =
+      model.tensors.at("wpe.weight");
+  model.tensors[kHead] = model.tensors.at("wte.weight");
+  EXPECT_EQ(model.Load(model.Save()), model.Load(model.folder));
+}
+
+TEST(PretrainedWeights, AddedRowsStartAtTheMeanOfTheOthers) {
+  for (const char* family : {"llama2", "gpt2"}) {
+    Golden model(family);
+    const auto before = model.Load(model.folder);
+    const int64_t rows = model.config.vocab_size;
+    const int64_t cols = model.config.hidden_size;
+    ASSERT_OK(GrowVocabulary(rows + 2, model.config));
+    model.table = ParameterTable(model.config);
+    const auto after = model.Load(model.folder);
+    for (const ParameterId id : {model.table.embedding, model.table.head}) {
+      std::vector<float> expected = before[id];
+      for (int64_t i = 0; i < rows * cols; ++i) {
+        for (const int64_t row : {rows, rows + 1})
+          expected[row * cols + i % cols] += expected[i] / rows;
+      }
+      EXPECT_THAT(after[id], ::testing::Pointwise(::testing::FloatNear(1e-6), expected));
+    }
+  }
 }
 
 TEST(PretrainedWeights, AHeadThatContradictsTheConfigIsRefused) {
@@ -162,8 +194,11 @@ TEST(PretrainedWeights, AFolderWithoutUsableWeightsSaysWhatToDo) {
 }
 
 TEST(ExportModel, WritesTheTensorsThatTransformersWrote) {
-  const std::map<std::string, DType> formats = {
-      {"llama2", DType::kF16}, {"smollm2", DType::kBF16}, {"qwen2", DType::kF32}};
+  const std::map<std::string, DType> formats = {{"llama2", DType::kF16},
+                                                {"smollm2", DType::kBF16},
+                                                {"qwen2", DType::kF32},
+                                                {"phi3", DType::kBF16},
+                                                {"gpt2", DType::kF32}};
   for (const auto& [family, dtype] : formats) {
     const Golden model(family);
     const testing::ScratchFolder scratch;
@@ -217,6 +252,18 @@ TEST(ExportModel, ConfigKeepsRopeInTheSpellingThatEveryTransformersReads) {
     expected["dtype"] = expected["torch_dtype"] = "float32";
     EXPECT_EQ(ReadJsonObject(scratch.path() / "config.json")->dump(), expected.dump());
   }
+}
+
+TEST(ExportModel, LongRopeHasOnlyTheKeysThatTransformers4Allows) {
+  const Golden model("phi3");
+  const testing::ScratchFolder scratch;
+  ASSERT_OK(model.Export(DType::kF32, scratch.path(), kExportShardBytes));
+  ASSERT_OK_AND_ASSIGN(const json config, ReadJsonObject(scratch.path() / "config.json"));
+  EXPECT_EQ(config["rope_scaling"].size(), 3);
+  EXPECT_EQ(config["rope_scaling"]["type"], "longrope");
+  ASSERT_OK_AND_ASSIGN(const ModelConfig read, ReadModelConfig(scratch.path() / "config.json"));
+  EXPECT_EQ(read.long_rope_frequencies, model.config.long_rope_frequencies);
+  EXPECT_EQ(read.short_rope_length, 24);
 }
 
 TEST(ExportModel, StreamsLargeTensorsInBoundedChunksWithoutTheirPadding) {

@@ -9,7 +9,8 @@
 namespace octet::testing {
 namespace {
 
-constexpr const char* kFamilies[] = {"llama2", "llama3", "smollm2", "mistral", "qwen2"};
+// Between them, these run every op.
+constexpr const char* kArchitectures[] = {"qwen2", "qwen3", "phi3", "gpt2"};
 
 Backend& Cpu() {
   static const std::unique_ptr<Backend> backend = MakeCpuBackend(1);
@@ -59,11 +60,14 @@ TEST(Engine, TheLossIsTheMeanOverTargetsHoweverTheyFallOverMicroBatches) {
 }
 
 TEST(Engine, GradientsDoNotDependOnTheMicroBatch) {
-  const Samples samples = Samples::Golden("qwen2");
-  const Rig whole(Cpu(), "qwen2", Holding(2048));
-  const Rig split(Cpu(), "qwen2", Holding(48));
-  EXPECT_NEAR(split.Step(samples).loss, whole.Step(samples).loss, 1e-6);
-  EXPECT_LT(RelativeDistance(split.Gradients(), whole.Gradients()), 1e-5);
+  for (const char* family : kArchitectures) {
+    SCOPED_TRACE(family);
+    const Samples samples = Samples::Golden(family);
+    const Rig whole(Cpu(), family, Holding(2048));
+    const Rig split(Cpu(), family, Holding(48));
+    EXPECT_NEAR(split.Step(samples).loss, whole.Step(samples).loss, 1e-6);
+    EXPECT_LT(RelativeDistance(split.Gradients(), whole.Gradients()), 1e-5);
+  }
 }
 
 TEST(Engine, EvaluationDoesNotDependOnTheMicroBatch) {
@@ -78,7 +82,7 @@ TEST(Engine, EvaluationDoesNotDependOnTheMicroBatch) {
 }
 
 TEST(Engine, LogitsAtTheLastPositionEqualThoseOfTransformers) {
-  for (const char* family : kFamilies) {
+  for (const std::string& family : kFamilies) {
     const Rig rig(Cpu(), family, Holding(64));
     const std::vector<double> logits = Golden(family, "first_sample_logits_last_position");
     double sum = 0;
@@ -96,7 +100,7 @@ TEST(Engine, LogitsAtTheLastPositionEqualThoseOfTransformers) {
 }
 
 TEST(Engine, EachTokensLossIsThatOfTransformersAloneAndAfterANeighbour) {
-  for (const char* family : kFamilies) {
+  for (const std::string& family : kFamilies) {
     const Rig rig(Cpu(), family, Holding(128));
     const Samples golden = Samples::Golden(family);
     const std::vector<double> losses = Golden(family, "first_sample_token_losses");
@@ -141,18 +145,21 @@ TEST(Engine, TokenIdsPast16BitsTrainTheirOwnRows) {
 }
 
 TEST(Engine, RecomputingAndTransposingAtEachUseChangeNoBit) {
-  const Samples samples = Samples::Golden("qwen2");
-  for (const Precision& precision : {Precision{}, Bf16(), Fp8(false), Fp8(true)}) {
-    Layout roomy = Holding(256, precision);
-    roomy.transposed_layers = 2;
-    Layout tight = Holding(256, precision);
-    tight.recomputed_layers = 1;
-    const Rig kept(Cpu(), "qwen2", roomy);
-    const Rig recomputed(Cpu(), "qwen2", tight);
-    for (int step = 0; step < 3; ++step) {
-      EXPECT_EQ(kept.Step(samples, 1e-3).loss, recomputed.Step(samples, 1e-3).loss);
+  for (const char* family : kArchitectures) {
+    SCOPED_TRACE(family);
+    const Samples samples = Samples::Golden(family);
+    for (const Precision& precision : {Precision{}, Bf16(), Fp8(false), Fp8(true)}) {
+      Layout roomy = Holding(256, precision);
+      roomy.transposed_layers = 2;
+      Layout tight = Holding(256, precision);
+      tight.recomputed_layers = 1;
+      const Rig kept(Cpu(), family, roomy);
+      const Rig recomputed(Cpu(), family, tight);
+      for (int step = 0; step < 3; ++step) {
+        EXPECT_EQ(kept.Step(samples, 1e-3).loss, recomputed.Step(samples, 1e-3).loss);
+      }
+      EXPECT_EQ(kept.Weights(), recomputed.Weights());
     }
-    EXPECT_EQ(kept.Weights(), recomputed.Weights());
   }
 }
 
@@ -184,16 +191,19 @@ INSTANTIATE_TEST_SUITE_P(Engine, OnDevice, ::testing::Values("cpu", "cuda"),
                          [](const auto& info) { return info.param; });
 
 TEST_P(OnDevice, GradientsInNarrowFormatsErrAtMostTwiceAsMuchAsPyTorchs) {
-  const Samples samples = Samples::Golden("qwen2");
-  const Rig exact(Cpu(), "qwen2", Holding(512));
-  const double loss = exact.Step(samples).loss;
-  const std::vector<double> peers = Golden("qwen2", "bf16_and_fp8_gradient_errors");
-  for (const Precision& precision : {Bf16(), Fp8(false), Fp8(true)}) {
-    const Rig rig(backend(), "qwen2", Holding(512, precision));
-    for (int step = 0; step < 2; ++step) {
-      EXPECT_NEAR(rig.Step(samples).loss, loss, 0.01 * loss);
-      EXPECT_LT(RelativeDistance(rig.Gradients(), exact.Gradients()),
-                2 * peers[precision.fp8 ? 1 : 0]);
+  for (const char* family : kArchitectures) {
+    SCOPED_TRACE(family);
+    const Samples samples = Samples::Golden(family);
+    const Rig exact(Cpu(), family, Holding(512));
+    const double loss = exact.Step(samples).loss;
+    const std::vector<double> peers = Golden(family, "bf16_and_fp8_gradient_errors");
+    for (const Precision& precision : {Bf16(), Fp8(false), Fp8(true)}) {
+      const Rig rig(backend(), family, Holding(512, precision));
+      for (int step = 0; step < 2; ++step) {
+        EXPECT_NEAR(rig.Step(samples).loss, loss, 0.01 * loss);
+        EXPECT_LT(RelativeDistance(rig.Gradients(), exact.Gradients()),
+                  2 * peers[precision.fp8 ? 1 : 0]);
+      }
     }
   }
 }

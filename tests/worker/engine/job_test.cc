@@ -75,8 +75,7 @@ class Job : public ::testing::Test {
 };
 
 class Family : public Job, public ::testing::WithParamInterface<std::string> {};
-INSTANTIATE_TEST_SUITE_P(Job, Family,
-                         ::testing::Values("llama2", "llama3", "smollm2", "mistral", "qwen2"),
+INSTANTIATE_TEST_SUITE_P(Job, Family, ::testing::ValuesIn(kFamilies),
                          [](const auto& info) { return info.param; });
 
 TEST_P(Family, TenStepsAndTheExportMatchTransformers) {
@@ -175,6 +174,56 @@ TEST_F(Job, AnFp8JobExportsItsVocabularyWithoutPadding) {
   EXPECT_EQ(outcome.steps[1].fp8_size(), 3);
   EXPECT_THAT(ReadFile(output() / "model/model.safetensors").value().substr(0, 4096),
               HasSubstr("[32001," + config["hidden_size"].dump() + "]"));
+}
+
+TEST_F(Job, NeftuneChangesTrainingAlikeInAnyMicroBatchAndSparesEvaluation) {
+  const auto run = [&](const std::string& alpha, const std::string& capacity) {
+    return Run("qwen2",
+               {Setting("output_dir", alpha + "-" + capacity), "training.steps=1",
+                "data.eval_fraction=0.1", "optimizer.learning_rate=0",
+                "training.neftune_alpha=" + alpha, "training.micro_batch_tokens=" + capacity})
+        .steps.at(0);
+  };
+  const v1::StepReport plain = run("0", "48");
+  const v1::StepReport noisy = run("5", "48");
+  EXPECT_GT(std::abs(noisy.loss() - plain.loss()), 1e-4);
+  EXPECT_NEAR(run("5", "256").loss(), noisy.loss(), 1e-6);
+  EXPECT_GT(plain.eval_loss(), 0);
+  EXPECT_EQ(noisy.eval_loss(), plain.eval_loss());
+}
+
+TEST_F(Job, AddedTokensUseSpareRowsFirstAndThenGrowTheEmbedding) {
+  // The model has 97 rows, and each tokenizer 90 tokens before its added ones.
+  for (const auto& [added, rows] : {std::pair(1, 97), std::pair(7, 97), std::pair(40, 130)}) {
+    nlohmann::json tokenizer = nlohmann::json::parse(R"({"model": {"type": "BPE", "merges": []},
+        "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false}})");
+    for (int id = 0; id < 90; ++id) tokenizer["model"]["vocab"][std::string(1, '!' + id)] = id;
+    for (int id = 90; id < 90 + added; ++id) {
+      tokenizer["added_tokens"].push_back(
+          {{"id", id}, {"content", "<" + std::to_string(id) + ">"}});
+    }
+    const std::string name = std::to_string(added);
+    scratch_.Write(name + "/tokenizer.json", tokenizer.dump());
+    scratch_.Write(name + ".txt", "ab<" + std::to_string(89 + added) + ">cd");
+    ASSERT_OK(Run("llama2", {Setting("model.tokenizer", name), Setting("data.train", name + ".txt"),
+                             Setting("output_dir", name + "-out"), "training.steps=1"})
+                  .status());
+    const fs::path model = scratch_.path() / (name + "-out/model");
+    ASSERT_OK_AND_ASSIGN(const ModelConfig config, ReadModelConfig(model / "config.json"));
+    EXPECT_EQ(config.vocab_size, rows);
+    ASSERT_OK(PretrainedWeights::Open(model, config, ParameterTable(config)));
+  }
+}
+
+TEST_F(Job, AnExportWithTheBytesTokenizerNamesItsEos) {
+  scratch_.Write("text.txt", "Now is the winter of our discontent");
+  ASSERT_OK(Run("gpt2", {"model.from_scratch=true", "model.tokenizer=bytes",
+                         Setting("data.train", "text.txt"), "training.steps=1"})
+                .status());
+  for (const char* file : {"model/config.json", "model/generation_config.json"}) {
+    EXPECT_EQ(ReadJsonObject(output() / file)->at("eos_token_id"), 256) << file;
+  }
+  EXPECT_EQ(ReadJsonObject(output() / "model/config.json")->at("vocab_size"), 257);
 }
 
 TEST_F(Job, JobJsonHasWhatAutoChose) {

@@ -29,13 +29,42 @@ absl::StatusOr<ModelConfig> ReadWith(const std::string& changes) {
   return ReadText(config.dump());
 }
 
+// The published GPT-2, and `changes` written over it.
+absl::StatusOr<ModelConfig> ReadGpt2(const std::string& changes) {
+  json config = json::parse(R"({"model_type": "gpt2", "vocab_size": 50257, "n_embd": 768,
+      "n_layer": 12, "n_head": 12})");
+  config.update(json::parse("{" + changes + "}"));
+  return ReadText(config.dump());
+}
+
+TEST(ModelConfig, Gpt2HasItsKnownSizeAndAnnouncesItsDropout) {
+  ASSERT_OK_AND_ASSIGN(const ModelConfig config, ReadGpt2(R"("embd_pdrop": 0)"));
+  EXPECT_EQ(ParameterTable(config).Count(), 124'439'808);
+  EXPECT_THAT(config.eos_token_ids, ElementsAre(50256));
+  EXPECT_THAT(config.notices,
+              ElementsAre(HasSubstr("attn_pdrop of 0.1"), HasSubstr("resid_pdrop")));
+}
+
+TEST(ModelConfig, AVocabularyGrowsWithANoticeAndNeverShrinks) {
+  ASSERT_OK_AND_ASSIGN(ModelConfig config, ReadWith(""));
+  for (const int64_t ids : {60, 100}) ASSERT_OK(GrowVocabulary(ids, config));
+  EXPECT_EQ(config.vocab_size, 100);
+  EXPECT_THAT(config.notices, IsEmpty());
+  ASSERT_OK(GrowVocabulary(103, config));
+  EXPECT_EQ(config.vocab_size, 103);
+  EXPECT_THAT(config.notices, ElementsAre(HasSubstr("from 100 to 103")));
+  EXPECT_REFUSED(GrowVocabulary(INT32_MAX, config), "2147483646");
+}
+
 TEST(ModelConfig, MatchesTransformersForEveryFamily) {
-  for (const char* family : {"llama2", "llama3", "smollm2", "mistral", "qwen2"}) {
+  for (const std::string& family : testing::kFamilies) {
     SCOPED_TRACE(family);
     const auto folder = testing::SourcePath("tests/golden") / family;
     ASSERT_OK_AND_ASSIGN(const ModelConfig config, ReadModelConfig(folder / "config.json"));
     ASSERT_OK_AND_ASSIGN(const json expected, ReadJsonObject(folder / "expected.json"));
     EXPECT_EQ(ParameterTable(config).Count(), expected["parameters"].get<int64_t>());
+    ASSERT_EQ(config.learned_positions, expected["rope_frequencies"].is_null());
+    if (config.learned_positions) continue;
     EXPECT_THAT(config.rope_frequencies,
                 Pointwise(FloatEq(), expected["rope_frequencies"].get<std::vector<float>>()));
   }
@@ -44,14 +73,17 @@ TEST(ModelConfig, MatchesTransformersForEveryFamily) {
 TEST(ModelConfig, PublishedModelsHaveTheirKnownSizes) {
   const auto models = testing::TestDataPath("models");
   if (!models) GTEST_SKIP() << "OCTET_TEST_DATA is not set";
-  const std::map<std::string, int64_t> counts = {{"qwen2.5-1.5b", 1'543'714'304},
-                                                 {"mistral-7b", 7'241'732'096},
-                                                 {"llama-3.1-8b", 8'030'261'248},
-                                                 {"smollm2-135m", 134'515'008}};
+  const std::map<std::string, int64_t> counts = {
+      {"qwen2.5-1.5b", 1'543'714'304}, {"mistral-7b", 7'241'732'096},
+      {"llama-3.1-8b", 8'030'261'248}, {"phi-3-mini-128k", 3'821'079'552},
+      {"qwen3-0.6b", 596'049'920},     {"smollm2-135m", 134'515'008}};
   for (const auto& [name, count] : counts) {
     ASSERT_OK_AND_ASSIGN(const ModelConfig config, ReadModelConfig(*models / name / "config.json"));
     EXPECT_EQ(ParameterTable(config).Count(), count) << name;
-    EXPECT_EQ(config.sliding_window, name == "mistral-7b" ? 4096 : 0) << name;
+    EXPECT_EQ(config.sliding_window, name == "mistral-7b"        ? 4096
+                                     : name == "phi-3-mini-128k" ? 262144
+                                                                 : 0)
+        << name;
     EXPECT_THAT(config.notices, IsEmpty()) << name;
     if (name == "smollm2-135m") {
       // Half-way through the head, the frequency is the base to the power of -1/2.
@@ -100,6 +132,8 @@ TEST(ModelConfig, AbsentKeysTakeTheFamilysDefaults) {
 TEST(ModelConfig, WindowFollowsTheFamilysRule) {
   const std::map<std::string, int> windows = {
       {R"("sliding_window": 7)", 0},
+      {R"("model_type": "phi3")", 0},
+      {R"("model_type": "phi3", "sliding_window": 7)", 7},
       {R"("model_type": "mistral")", 4096},
       {R"("model_type": "mistral", "sliding_window": null)", 0},
       {R"("model_type": "mistral", "sliding_window": 7)", 7},
@@ -133,7 +167,14 @@ TEST(ModelConfig, RefusesByNameWhatTheDecoderCannotCompute) {
   EXPECT_REFUSED(ReadWith(R"("partial_rotary_factor": 0.5)"), "partial_rotary_factor");
   EXPECT_REFUSED(ReadWith(R"("rope_parameters": {"partial_rotary_factor": 0.5})"), "partial_rot");
   EXPECT_REFUSED(ReadWith(R"("hidden_act": "gelu")"), "hidden_act", "gelu");
-  EXPECT_REFUSED(ReadWith(R"("attention_bias": true)"), "attention_bias");
+  EXPECT_REFUSED(ReadWith(R"("model_type": "qwen3", "attention_bias": true)"), "attention_bias");
+  EXPECT_REFUSED(ReadGpt2(R"("activation_function": "relu")"), "activation_function", "relu");
+  EXPECT_REFUSED(ReadGpt2(R"("scale_attn_weights": false)"), "scale_attn_weights");
+  EXPECT_REFUSED(ReadGpt2(R"("scale_attn_by_inverse_layer_idx": true)"), "inverse_layer_idx");
+  EXPECT_REFUSED(ReadGpt2(R"("add_cross_attention": true)"), "add_cross_attention");
+  EXPECT_REFUSED(ReadGpt2(R"("n_head": 7)"), "`n_head` is 7", "n_embd");
+  EXPECT_REFUSED(ReadWith(R"("rope_scaling": {"type": "longrope", "short_factor": [1, 0]})"),
+                 "short_factor", "list 2 numbers");
   EXPECT_REFUSED(ReadWith(R"("mlp_bias": true)"), "mlp_bias");
   EXPECT_REFUSED(ReadWith(R"("quantization_config": {"quant_method": "awq"})"), "quantised", "awq");
   EXPECT_REFUSED(

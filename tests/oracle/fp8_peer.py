@@ -1,0 +1,24 @@
+"""Turn a model of transformers into torchao's FP8, whatever its family."""
+
+from typing import Any
+
+import torch
+from transformers.pytorch_utils import Conv1D
+
+
+def use_linear_layers(model: Any) -> None:
+    """Replaces GPT-2's Conv1D, which torchao passes over, with nn.Linear and the transpose."""
+    for name, module in list(model.named_modules()):
+        if isinstance(module, Conv1D):
+            linear = torch.nn.Linear(*module.weight.shape, device="meta")
+            linear.weight = torch.nn.Parameter(module.weight.detach().T.contiguous())
+            linear.bias = module.bias
+            model.set_submodule(name, linear)
+
+
+def use_fp8(model: Any, emulate: bool) -> None:
+    """Converts the products of the layers, and leaves the head as it is."""
+    from torchao.float8 import Float8LinearConfig, convert_to_float8_training
+
+    recipe = Float8LinearConfig(emulate=emulate, pad_inner_dim=emulate)
+    convert_to_float8_training(model.base_model, config=recipe)

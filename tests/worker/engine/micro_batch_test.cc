@@ -1,0 +1,85 @@
+#include "worker/model/micro_batch.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/cpu/backend.h"
+#include "tests/worker/engine/rig.h"
+
+namespace octet::testing {
+namespace {
+
+// Packs samples of a model on the CPU, where a micro-batch can be read in place.
+class Packer {
+ public:
+  Packer(ModelConfig config, int64_t rows)
+      : config_(std::move(config)),
+        memory_(backend_->Allocate(64 * rows + 4096).value()),
+        arena_(memory_.get()),
+        loader_(*backend_, arena_, {.rows = rows, .samples = 8}, config_) {}
+
+  MicroBatch Load(const Samples& samples, const std::vector<int64_t>& members,
+                  const Neftune& neftune = {}) {
+    return loader_.Load(samples, members, neftune);
+  }
+
+  // The noise of the last of `members`.
+  std::vector<float> Noise(const Samples& samples, const std::vector<int64_t>& members,
+                           const Neftune& neftune) {
+    const MicroBatch batch = Load(samples, members, neftune);
+    std::vector<float> values(batch.packing.tokens * config_.hidden_size);
+    backend_->AddNoise(batch.noise,
+                       {values.data(), DType::kF32, batch.packing.tokens, config_.hidden_size});
+    return {values.end() - samples.Length(members.back()) * config_.hidden_size, values.end()};
+  }
+
+ private:
+  std::unique_ptr<Backend> backend_ = MakeCpuBackend(1);
+  ModelConfig config_;
+  DeviceMemory memory_;
+  Arena arena_;
+  MicroBatchLoader loader_;
+};
+
+TEST(Neftune, NoiseFillsItsBoundAndIsTheSameWhereverTheSampleIsPacked) {
+  Packer packer(GoldenConfig("qwen2"), 128);
+  const Samples samples = Samples::Random({16, 37, 16}, 100);
+  const Neftune neftune = Neftune::ForStep(5, 42, 1);
+  const std::vector<float> noise = packer.Noise(samples, {0}, neftune);
+  ASSERT_EQ(noise.size(), 16 * 64);
+  const auto [least, most] = std::ranges::minmax(noise);
+  EXPECT_LE(std::max(most, -least), 0.15625F);
+  EXPECT_GT(std::min(most, -least), 0.15F);
+  double squares = 0;
+  for (const double value : noise) squares += value * value;
+  EXPECT_NEAR(std::sqrt(squares / noise.size()), 0.15625 / std::sqrt(3), 0.005);
+
+  EXPECT_EQ(packer.Noise(samples, {1, 2, 0}, neftune), noise);
+  EXPECT_NE(packer.Noise(samples, {2}, neftune), noise);
+  EXPECT_NE(packer.Noise(samples, {0}, Neftune::ForStep(5, 42, 2)), noise);
+  EXPECT_NE(packer.Noise(samples, {0}, Neftune::ForStep(5, 43, 1)), noise);
+  EXPECT_NE(noise[0], noise[64]);
+  EXPECT_EQ(packer.Load(samples, {0}).noise, nullptr);
+}
+
+TEST(LongRope, Phi3TakesItsShortFactorsUpTo4096TokensAndItsLongOnesBeyond) {
+  const auto file = TestDataPath("models/phi-3-mini-128k/config.json");
+  if (!file) GTEST_SKIP() << "OCTET_TEST_DATA is not set";
+  ASSERT_OK_AND_ASSIGN(const ModelConfig config, ReadModelConfig(*file));
+  // The first pair's frequency is one over its factor.
+  EXPECT_FLOAT_EQ(config.rope_frequencies[0], 1 / 1.1F);
+  EXPECT_FLOAT_EQ(config.long_rope_frequencies[0], 1 / 1.07F);
+  // 131,072 positions are 2^5 times 2^12.
+  EXPECT_FLOAT_EQ(config.rope_magnitude, std::sqrt(1 + 5 / 12.0F));
+
+  Packer packer(config, 8208);
+  const MicroBatch batch = packer.Load(Samples::Random({4096, 4097}, 100), {0, 1});
+  const int32_t* rows = batch.packing.positions.as<int32_t>();
+  EXPECT_EQ(config.short_rope_length, 4096);
+  EXPECT_EQ(rows[0], 0);
+  EXPECT_EQ(rows[4095], 4095);
+  EXPECT_EQ(rows[4096], config.short_rope_length);
+}
+
+}  // namespace
+}  // namespace octet::testing
