@@ -21,7 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise it with any change to the token file's layout or to the samples that some input gives.
-constexpr int kCacheVersion = 2;
+constexpr int kCacheVersion = 3;
 
 std::function<void(int64_t)> CountBytes(const ProgressFn& progress, std::string activity,
                                         int64_t total) {
@@ -38,6 +38,9 @@ std::string KeyOf(std::span<const DataFile> files, const v1::DataSpec& spec,
   const auto add = [&](const auto&... parts) { key.Add(absl::StrCat(parts..., ";")); };
   add(kCacheVersion, " ", settings.seq_len, " ", settings.vocab_size, " ", spec.skip_bad_rows());
   add(spec.columns().SerializeAsString());
+  if (!spec.chat_template().empty()) {
+    add("template ", HashFile(spec.chat_template()).value_or("unreadable"));
+  }
   for (const int32_t id : settings.eos_token_ids) add("eos ", id);
   if (settings.tokenizer == kBytesTokenizer) add("bytes");
   for (const TokenizerFile& file : FindTokenizerFiles(settings.tokenizer)) {

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "octet/v1/job_spec.pb.h"
+#include "worker/chat/chat_encoder.h"
 #include "worker/data/csv_reader.h"
 #include "worker/data/json_reader.h"
 #include "worker/data/parquet_reader.h"
@@ -56,6 +57,12 @@ class Tokenizers {
 
   // Only once ForThread has succeeded.
   const SpecialTokens& special_tokens() const { return (*loaded_)->special_tokens(); }
+  const ChatEncoder& chats(const std::string& own_template) {
+    std::call_once(chats_once_, [&] {
+      chats_ = std::make_unique<ChatEncoder>(settings_->tokenizer, own_template, **loaded_);
+    });
+    return *chats_;
+  }
 
  private:
   absl::StatusOr<std::unique_ptr<Tokenizer>> Load() const {
@@ -83,6 +90,8 @@ class Tokenizers {
   std::once_flag once_;
   absl::StatusOr<std::unique_ptr<Tokenizer>> loaded_;
   std::vector<std::unique_ptr<Tokenizer>> clones_;
+  std::once_flag chats_once_;
+  std::unique_ptr<ChatEncoder> chats_;
 };
 
 // Turns chunks into tokens in parallel, a batch at a time, and writes them in order.
@@ -91,7 +100,7 @@ class ChunkQueue {
   ChunkQueue(std::span<const DataFile> files, const v1::DataSpec& spec,
              const DataSettings& settings, SampleWriter& samples)
       : files_(files),
-        skip_bad_rows_(spec.skip_bad_rows()),
+        spec_(&spec),
         threads_(std::max(settings.threads, 1)),
         vocab_size_(settings.vocab_size),
         tokenizers_(settings, threads_),
@@ -128,19 +137,27 @@ class ChunkQueue {
             tokenizer->Encode(std::exchange(*row->text, {}), chunk.part, row->input_ids);
         if (!status.ok()) row = status;
       }
+      if (row.ok() && row->chat) {
+        OCTET_ASSIGN_OR_RETURN(Tokenizer * tokenizer, tokenizers_.ForThread(thread));
+        const absl::Status status =
+            EncodeChat(tokenizers_.chats(spec_->chat_template()), *tokenizer, vocab_size_, *row);
+        if (absl::IsFailedPrecondition(status)) return At(Place(chunk, place), status);
+        if (!status.ok()) row = status;
+      }
       chunk.rows.emplace_back(place, std::move(row));
       return absl::OkStatus();
     };
     if (chunk.text) return keep({}, Row{.text = std::move(chunk.text)});
     for (const RawRow& raw : std::exchange(chunk.raw_rows, {})) {
-      OCTET_RETURN_IF_ERROR(
-          keep(raw.place, raw.json.ok() ? ParseRow(*raw.json, vocab_size_) : raw.json.status()));
+      OCTET_RETURN_IF_ERROR(keep(raw.place, raw.json.ok()
+                                                ? ParseRow(*raw.json, spec_->columns(), vocab_size_)
+                                                : raw.json.status()));
     }
     return absl::OkStatus();
   }
 
   absl::Status Reject(const Chunk& chunk, RowPlace place, const absl::Status& fault) {
-    if (chunk.text || !skip_bad_rows_) return At(Place(chunk, place), fault);
+    if (chunk.text || !spec_->skip_bad_rows()) return At(Place(chunk, place), fault);
     samples_->SkipBadRow(chunk.file, absl::StrCat(ToString(place), ": ", fault.message()));
     return absl::OkStatus();
   }
@@ -176,7 +193,7 @@ class ChunkQueue {
   }
 
   std::span<const DataFile> files_;
-  bool skip_bad_rows_;
+  const v1::DataSpec* spec_;
   int threads_;
   int64_t vocab_size_;
   Tokenizers tokenizers_;
@@ -186,13 +203,13 @@ class ChunkQueue {
 };
 
 KnownColumns KnownColumnsOf(const v1::ColumnsSpec& mapped) {
-  KnownColumns known{
-      .of_text = {"text", "prompt", "completion", "instruction", "input", "output", "system",
-                  mapped.text(), mapped.prompt(), mapped.completion(), mapped.instruction(),
-                  mapped.input(), mapped.output(), mapped.system()},
-      .of_lists = {"messages", "conversations", "history", "tools", "input_ids", "labels",
-                   "attention_mask", mapped.messages(), mapped.tools(), mapped.input_ids(),
-                   mapped.labels()}};
+  KnownColumns known{.of_text = {"text", "prompt", "completion", "instruction", "input", "output",
+                                 "system", "response", "context", "system_prompt", mapped.text(),
+                                 mapped.prompt(), mapped.completion(), mapped.instruction(),
+                                 mapped.input(), mapped.output(), mapped.system()},
+                     .of_lists = {"messages", "conversations", "conversation", "history", "tools",
+                                  "input_ids", "labels", "attention_mask", mapped.messages(),
+                                  mapped.tools(), mapped.input_ids(), mapped.labels()}};
   std::erase(known.of_text, "");
   std::erase(known.of_lists, "");
   return known;

@@ -39,6 +39,8 @@ std::vector<std::string> Describe(const Corpus& corpus, int32_t seq_len) {
   note(counts.lone_ends, "dropped the EOS of", "document",
        ", where it would have been a sample of one token");
   note(counts.padded_rows, "removed the padding that attention_mask marks from", "row", "");
+  note(counts.partly_rendered_rows, "the chat template ignored a message or the tools of", "row",
+       "; see `octet preview`");
   return lines;
 }
 
@@ -77,13 +79,16 @@ absl::StatusOr<std::unique_ptr<Documents>> Load(Split split,
   const std::vector<std::string> losses = Describe(corpus, settings.seq_len);
   if (corpus.samples->size() == 0) {
     const char* advice = corpus.counts.bad_rows > 0 ? "" : "; give files with text in them";
-    if (corpus.counts.rows_without_targets > 0) advice = "; check `labels`, or raise data.seq_len";
+    if (corpus.counts.rows_without_targets > 0)
+      advice = "; check `labels` or the answers, or raise data.seq_len";
     return absl::InvalidArgumentError(
         absl::StrCat(field, ": no sample is left of ", absl::StrJoin(sources, ", "), ": ",
                      losses.empty() ? "it is empty" : absl::StrJoin(losses, "; "), advice));
   }
   notices.insert(notices.end(), corpus.notices.begin(), corpus.notices.end());
   notices.insert(notices.end(), losses.begin(), losses.end());
+
+  if (split == Split::kTrain) data.counts += corpus.counts;
 
   std::set<std::string> trained_on;
   for (const DataFile& file : data.files) trained_on.insert(file.hash);
@@ -186,6 +191,11 @@ absl::StatusOr<TrainingData> PrepareData(const v1::JobSpec& spec, const DataSett
   if (const auto& eval = spec.data().eval(); !eval.empty()) {
     OCTET_ASSIGN_OR_RETURN(
         data.eval, Load(Split::kEval, {eval.begin(), eval.end()}, spec, settings, progress, data));
+  }
+  if (const std::string& path = spec.data().chat_template(); !path.empty()) {
+    const absl::StatusOr<std::string> hash = HashFile(path);
+    if (!hash.ok()) return At("data.chat_template", hash.status());
+    data.files.push_back({path, *hash});
   }
   return data;
 }

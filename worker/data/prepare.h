@@ -9,6 +9,7 @@
 #include "common/progress.h"
 #include "common/status.h"
 #include "worker/data/dataset.h"
+#include "worker/data/token_file.h"
 
 namespace octet {
 
@@ -39,8 +40,10 @@ struct TrainingData {
   std::unique_ptr<Dataset> train;
   // Null if the spec asks for no evaluation.
   std::unique_ptr<Dataset> eval;
-  // The training files, then the evaluation files.
+  // The training files, the evaluation files, and then `data.chat_template`.
   std::vector<DataFile> files;
+  // Of the training files.
+  DataCounts counts;
   // What was cut, dropped or left out, as lines for the log.
   std::vector<std::string> notices;
 };

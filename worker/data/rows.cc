@@ -7,7 +7,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "worker/chat/chat_encoder.h"
+#include "worker/chat/jinja/json.h"
 #include "worker/data/dataset.h"
+#include "worker/data/row_columns.h"
 #include "worker/tokenizer/unicode.h"
 
 namespace octet {
@@ -23,18 +26,14 @@ absl::Status Refuse(const Parts&... parts) {
 constexpr absl::string_view kRowForms =
     R"(each line must be one object, such as {"text": "..."} or {"input_ids": [5, 6, 2]})";
 
-// The value under `name`, or else under it in another letter case. Null counts as absent.
-Json* Find(Json& row, const char* name) {
-  if (const auto exact = row.find(name); exact != row.end()) {
-    return exact->is_null() ? nullptr : &*exact;
-  }
-  for (auto& [key, value] : row.get_ref<Json::object_t&>()) {
-    if (absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(key), name) && !value.is_null()) {
-      return &value;
-    }
-  }
-  return nullptr;
-}
+// A row's values, by the role that each plays.
+struct Cells {
+  Json* operator[](Role role) const { return layout[role] < 0 ? nullptr : values[layout[role]]; }
+
+  std::vector<Column> columns;
+  std::vector<Json*> values;
+  RowLayout layout;
+};
 
 // A list of whole numbers below `limit`. `range` says what they must be.
 absl::StatusOr<std::vector<int32_t>> ReadList(const Json& list, const char* name, int64_t limit,
@@ -60,15 +59,15 @@ absl::StatusOr<std::vector<int32_t>> ReadList(const Json& list, const char* name
   return values;
 }
 
-absl::StatusOr<Row> ReadSample(Json& object, const Json& input_ids, int64_t vocab_size) {
+absl::StatusOr<Row> ReadSample(const Cells& cells, int64_t vocab_size) {
   const std::string vocabulary =
       absl::StrCat("outside the model's vocabulary (0 to ", vocab_size - 1,
                    "); tokenise with this model's tokenizer, and mask labels with -100");
   Row row;
-  OCTET_ASSIGN_OR_RETURN(row.input_ids, ReadList(input_ids, "input_ids", vocab_size, vocabulary));
-  const auto read_beside = [&](const char* name, int64_t limit, const std::string& range,
-                               std::vector<int32_t>& values) {
-    const Json* list = Find(object, name);
+  OCTET_ASSIGN_OR_RETURN(row.input_ids,
+                         ReadList(*cells[Role::kInputIds], "input_ids", vocab_size, vocabulary));
+  const auto read_beside = [&](const Json* list, const char* name, int64_t limit,
+                               const std::string& range, std::vector<int32_t>& values) {
     if (list == nullptr) return absl::OkStatus();
     OCTET_ASSIGN_OR_RETURN(values, ReadList(*list, name, limit, range));
     if (values.size() == row.input_ids.size()) return absl::OkStatus();
@@ -76,8 +75,10 @@ absl::StatusOr<Row> ReadSample(Json& object, const Json& input_ids, int64_t voca
                   row.input_ids.size(), "; give one for each token, unshifted");
   };
   std::vector<int32_t> mask;
-  OCTET_RETURN_IF_ERROR(read_beside("labels", vocab_size, vocabulary, row.labels));
-  OCTET_RETURN_IF_ERROR(read_beside("attention_mask", 2, "but must be 0 or 1", mask));
+  OCTET_RETURN_IF_ERROR(
+      read_beside(cells[Role::kLabels], "labels", vocab_size, vocabulary, row.labels));
+  OCTET_RETURN_IF_ERROR(
+      read_beside(cells[Role::kAttentionMask], "attention_mask", 2, "but must be 0 or 1", mask));
 
   for (std::vector<int32_t>* values : {&row.input_ids, &row.labels}) {
     if (mask.empty() || values->empty()) continue;
@@ -89,21 +90,6 @@ absl::StatusOr<Row> ReadSample(Json& object, const Json& input_ids, int64_t voca
     row.had_padding = kept < mask.size();
   }
   return row;
-}
-
-absl::Status RefuseKeys(const Json& object) {
-  for (const char* name : {"text", "input_ids"}) {
-    if (object.contains(name)) return Refuse("`", name, "` is null; mend or remove the line");
-  }
-  constexpr size_t kShown = 8;
-  std::string keys;
-  size_t count = 0;
-  for (const auto& [key, value] : object.get_ref<const Json::object_t&>()) {
-    if (++count > kShown) break;
-    absl::StrAppend(&keys, count > 1 ? ", `" : "`", key, "`");
-  }
-  return Refuse("the row has neither `text` nor `input_ids`", keys.empty() ? "" : ", only " + keys,
-                "; ", kRowForms);
 }
 
 // `at` is the byte where parsing stopped.
@@ -154,18 +140,70 @@ absl::StatusOr<Json> ParseJson(std::string_view line) {
   }
 }
 
+// Parses the line again, as templates print an object's keys in the order that they have there.
+absl::StatusOr<Conversation> ReadChat(std::string_view line, const Cells& cells) {
+  absl::StatusOr<jinja::Value> object = jinja::ParseJson(line);
+  if (!object.ok()) object = jinja::ParseJson(WithoutNonFiniteNumbers(line));
+  if (!object.ok()) return object.status();
+  const auto cell = [&](Role role) {
+    const int place = cells.layout[role];
+    return place < 0 ? jinja::Value() : *object->Find(cells.columns[place].name);
+  };
+  const ChatColumns row = {.messages = cell(Role::kMessages),
+                           .prompt = cell(Role::kPrompt),
+                           .completion = cell(Role::kCompletion),
+                           .instruction = cell(Role::kInstruction),
+                           .input = cell(Role::kInput),
+                           .output = cell(Role::kOutput),
+                           .history = cell(Role::kHistory),
+                           .system = cell(Role::kSystem),
+                           .tools = cell(Role::kTools),
+                           .chat_template_kwargs = cell(Role::kTemplateArguments)};
+  if (cells.layout.form == RowForm::kMessages) return FromMessages(row);
+  return cells.layout.form == RowForm::kAlpaca ? FromAlpaca(row) : FromPromptAndCompletion(row);
+}
+
 }  // namespace
 
-absl::StatusOr<Row> ParseRow(std::string_view line, int64_t vocab_size) {
+absl::StatusOr<Row> ParseRow(std::string_view line, const v1::ColumnsSpec& columns,
+                             int64_t vocab_size) {
   OCTET_ASSIGN_OR_RETURN(Json object, ParseJson(line));
   if (!object.is_object()) return Refuse("this is a JSON ", object.type_name(), "; ", kRowForms);
-  if (const Json* ids = Find(object, "input_ids")) return ReadSample(object, *ids, vocab_size);
-  Json* text = Find(object, "text");
-  if (text == nullptr) return RefuseKeys(object);
-  if (!text->is_string()) {
-    return Refuse("`text` is a JSON ", text->type_name(), "; it must be a string");
+  Cells cells;
+  for (auto& [key, value] : object.get_ref<Json::object_t&>()) {
+    cells.columns.push_back({key, value.is_null()});
+    cells.values.push_back(&value);
   }
-  return Row{.text = std::move(text->get_ref<std::string&>())};
+  OCTET_ASSIGN_OR_RETURN(cells.layout, FindLayout(cells.columns, columns));
+  if (cells.layout.form == RowForm::kTokens) return ReadSample(cells, vocab_size);
+  if (cells.layout.form != RowForm::kText) {
+    OCTET_ASSIGN_OR_RETURN(Conversation chat, ReadChat(line, cells));
+    return Row{.chat = std::move(chat)};
+  }
+  Json& text = *cells[Role::kText];
+  if (!text.is_string()) {
+    return Refuse("`", std::string(cells.columns[cells.layout[Role::kText]].name), "` is a JSON ",
+                  text.type_name(), "; it must be a string");
+  }
+  return Row{.text = std::move(text.get_ref<std::string&>())};
+}
+
+absl::Status EncodeChat(const ChatEncoder& encoder, Tokenizer& tokenizer, int64_t vocab_size,
+                        Row& row) {
+  OCTET_ASSIGN_OR_RETURN(EncodedChat encoded,
+                         encoder.Encode(*std::exchange(row.chat, {}), tokenizer));
+  row.input_ids = std::move(encoded.tokens.ids);
+  row.partly_rendered = encoded.left_out;
+  for (size_t i = 0; i < row.input_ids.size(); ++i) {
+    const int32_t id = row.input_ids[i];
+    if (id >= vocab_size) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          "token ", i, " of the chat has id ", id, ", outside the model's vocabulary (0 to ",
+          vocab_size - 1, "); use the model's own tokenizer, or a larger vocab_size"));
+    }
+    row.labels.push_back(i > 0 && encoded.tokens.marks[i] ? id : kIgnoredLabel);
+  }
+  return absl::OkStatus();
 }
 
 bool IsJsonObject(std::string_view line) {

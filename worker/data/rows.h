@@ -7,22 +7,40 @@
 #include <vector>
 
 #include "common/status.h"
+#include "worker/chat/conversation.h"
 
 namespace octet {
 
-// One line of JSONL: a document in `text`, or else a sample as it stands.
+class ChatEncoder;
+class Tokenizer;
+
+namespace v1 {
+class ColumnsSpec;
+}
+
+// A document in `text`, prompts and answers in `chat`, or else a sample as it stands.
 struct Row {
   std::optional<std::string> text;
+  std::optional<Conversation> chat;
   std::vector<int32_t> input_ids;
   // Empty when every token is a target.
   std::vector<int32_t> labels;
   // Whether positions were removed because `attention_mask` calls them padding.
   bool had_padding = false;
+  // Whether the chat template ignored a part of the row.
+  bool partly_rendered = false;
 };
 
-// `line` is valid UTF-8. The message of a refusal names the column or position; the caller adds the
-// file and line.
-absl::StatusOr<Row> ParseRow(std::string_view line, int64_t vocab_size);
+// `line` is a JSON object in valid UTF-8. Its form is the one that `columns` maps, or else is
+// recognised. The message of a refusal names the column or position; the caller adds the file and
+// line.
+absl::StatusOr<Row> ParseRow(std::string_view line, const v1::ColumnsSpec& columns,
+                             int64_t vocab_size);
+
+// Turns the row's `chat` into its ids and labels. FailedPrecondition blames the template or the
+// tokenizer, and any other refusal the row.
+absl::Status EncodeChat(const ChatEncoder& encoder, Tokenizer& tokenizer, int64_t vocab_size,
+                        Row& row);
 
 // Whether `line` is a JSON object.
 bool IsJsonObject(std::string_view line);

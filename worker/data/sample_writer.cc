@@ -7,6 +7,7 @@
 namespace octet {
 
 absl::Status SampleWriter::AddRow(const Row& row) {
+  counts_.partly_rendered_rows += row.partly_rendered;
   const size_t length = std::min(row.input_ids.size(), seq_len_);
   const auto labels = std::span(row.labels).first(std::min(row.labels.size(), length));
   // Nothing predicts the first token.

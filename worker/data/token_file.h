@@ -28,6 +28,8 @@ struct DataCounts {
   int64_t padded_rows = 0;
   // Those that `data.skip_bad_rows` left out.
   int64_t bad_rows = 0;
+  // Chats of which the template ignored a message or the tools.
+  int64_t partly_rendered_rows = 0;
 
   DataCounts& operator+=(const DataCounts& other);
 };

@@ -1,6 +1,6 @@
 octet_library(octet_tokenizer HOT
-  SOURCES added_tokens.cc bpe.cc export.cc pattern.cc pipeline.cc tokenizer.cc tokenizer_json.cc
-          unicode.cc
+  SOURCES added_tokens.cc bpe.cc export.cc pattern.cc pipeline.cc stretch.cc tokenizer.cc
+          tokenizer_json.cc unicode.cc
   DEPS octet_base absl::flat_hash_map nlohmann_json::nlohmann_json PkgConfig::pcre2
        PkgConfig::utf8proc)
 # Reading the file is not hot, and compiles slowly when optimised fully.

@@ -23,7 +23,8 @@ AddedTokens::AddedTokens(std::vector<AddedToken> tokens) : tokens_(std::move(tok
   for (const AddedToken& token : tokens_) first_bytes_.set(static_cast<uint8_t>(token.content[0]));
 }
 
-std::vector<AddedTokens::Match> AddedTokens::Find(std::string_view text) const {
+std::vector<AddedTokens::Match> AddedTokens::Find(std::string_view text,
+                                                  std::span<const Stretch> stretches) const {
   std::vector<Match> matches;
   if (tokens_.empty()) return matches;
   for (size_t at = 0; at < text.size();) {
@@ -33,9 +34,11 @@ std::vector<AddedTokens::Match> AddedTokens::Find(std::string_view text) const {
       ++at;
       continue;
     }
-    Match match{at, at + token->content.size(), token->id};
+    Match match{at, at + token->content.size(), token->id, at};
     at = match.end;
     if (token->single_word && TouchesWord(text, match.begin, match.end)) continue;
+    if (token->special && AnyStretch(stretches, match.begin, match.end, &Stretch::literal))
+      continue;
     const size_t taken = matches.empty() ? 0 : matches.back().end;
     while (token->lstrip && match.begin > taken) {
       const size_t before = CharacterStart(text, match.begin - 1);

@@ -2,9 +2,12 @@
 
 #include <bitset>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "worker/tokenizer/stretch.h"
 
 namespace octet {
 
@@ -17,6 +20,7 @@ struct AddedToken {
   // Swallows the white space before it, or after it.
   bool lstrip = false;
   bool rstrip = false;
+  bool special = false;
 };
 
 class AddedTokens {
@@ -25,13 +29,16 @@ class AddedTokens {
     size_t begin;
     size_t end;
     int32_t id;
+    // Where the token's own text begins.
+    size_t content;
   };
 
   AddedTokens() = default;
   explicit AddedTokens(std::vector<AddedToken> tokens);
 
-  // The leftmost, longest matches, with the white space that they swallow.
-  std::vector<Match> Find(std::string_view text) const;
+  // The leftmost, longest matches, with the white space that they swallow. A special token does
+  // not match where it touches a literal stretch.
+  std::vector<Match> Find(std::string_view text, std::span<const Stretch> stretches = {}) const;
 
  private:
   const AddedToken* LongestPrefixOf(std::string_view text) const;

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "worker/tokenizer/unicode.h"
 
 namespace octet {
@@ -46,7 +47,12 @@ absl::Status Bpe::AddTokens(const BpeDefinition& definition) {
   for (const auto& [token, id] : definition.vocabulary) {
     if (auto text = byte_level_ ? BytesOfToken(token) : token) tokens_[*std::move(text)] = id;
   }
+  for (const auto& [text, id] : tokens_) {
+    spellings_[id] = byte_level_ ? text : absl::StrReplaceAll(text, {{kSpaceMark.data(), " "}});
+  }
   for (int byte = 0; byte < 256; ++byte) {
+    const auto fallback = byte_level_ ? std::nullopt : Find(absl::StrFormat("<0x%02X>", byte));
+    if (fallback) spellings_[*fallback] = std::string(1, static_cast<char>(byte));
     std::optional<int32_t> id = Find(std::string(1, static_cast<char>(byte)));
     if (!id && !byte_level_) {
       const std::string name = absl::StrFormat("<0x%02X>", byte);
@@ -56,6 +62,11 @@ absl::Status Bpe::AddTokens(const BpeDefinition& definition) {
     byte_tokens_[byte] = id.value_or(kNone);
   }
   return absl::OkStatus();
+}
+
+std::string_view Bpe::Spelling(int32_t id) const {
+  const auto found = spellings_.find(id);
+  return found == spellings_.end() ? std::string_view() : found->second;
 }
 
 absl::Status Bpe::AddRules(const BpeDefinition& definition) {

@@ -13,6 +13,9 @@
 
 namespace octet {
 
+// How SentencePiece spells a space.
+inline constexpr std::string_view kSpaceMark = "\xe2\x96\x81";
+
 // The `model` of a tokenizer.json.
 struct BpeDefinition {
   absl::flat_hash_map<std::string, int32_t> vocabulary;
@@ -42,6 +45,9 @@ class Bpe {
   // Appends the tokens of `word`, which is under 2 GiB, in time n log n.
   void Merge(std::string_view word, std::vector<int32_t>& ids) const;
 
+  // The bytes that a token stands for, with SentencePiece's mark as a space.
+  std::string_view Spelling(int32_t id) const;
+
  private:
   struct Rule {
     int32_t rank;
@@ -61,6 +67,7 @@ class Bpe {
   bool fuse_unknown_ = false;
   // By the bytes of text that each stands for.
   absl::flat_hash_map<std::string, int32_t> tokens_;
+  absl::flat_hash_map<int32_t, std::string> spellings_;
   std::array<int32_t, 256> byte_tokens_{};
   absl::flat_hash_map<uint64_t, Rule> rules_;
   // [a][b]: some merge joins a token that ends in byte a to one that starts with byte b.

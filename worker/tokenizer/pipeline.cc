@@ -1,5 +1,6 @@
 #include "worker/tokenizer/pipeline.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "absl/strings/ascii.h"
@@ -57,6 +58,48 @@ absl::Status SplitAt(const AddedTokens& tokens, Piece piece, Output out,
   return encode_gap(piece.Slice(done, piece.text.size()));
 }
 
+// SplitAt for a text with stretches. The white space that a token swallows does not mark it.
+absl::Status SplitMarkedAt(
+    const AddedTokens& added, Piece piece, std::span<const Stretch> stretches, MarkedTokens& tokens,
+    absl::FunctionRef<absl::Status(Piece, std::span<const Stretch>)> encode_gap) {
+  size_t done = 0;
+  const auto encode_to = [&](size_t end) {
+    if (done >= end) return absl::OkStatus();
+    return encode_gap(piece.Slice(done, end), SliceStretches(stretches, done, end));
+  };
+  for (const AddedTokens::Match& match : added.Find(piece.text, stretches)) {
+    OCTET_RETURN_IF_ERROR(encode_to(match.begin));
+    tokens.ids.push_back(match.id);
+    tokens.marks.push_back(
+        AnyStretch(stretches, match.content, match.content + 1, &Stretch::marked));
+    done = match.end;
+  }
+  return encode_to(piece.text.size());
+}
+
+// Marks the newest tokens, which are those of `text`. It goes backwards, because the tokens may
+// start with a space that the text lacks.
+void MarkNewTokens(const Bpe& bpe, std::string_view text, std::span<const Stretch> stretches,
+                   MarkedTokens& tokens) {
+  const size_t first = tokens.marks.size();
+  tokens.marks.resize(tokens.ids.size());
+  for (size_t i = tokens.ids.size(); i > first; --i) {
+    const size_t end = text.size();
+    const std::string_view spelling = bpe.Spelling(tokens.ids[i - 1]);
+    for (auto byte = spelling.rbegin(); byte != spelling.rend(); ++byte) {
+      if (*byte == ' ') {
+        text.remove_suffix(text.ends_with(kSpaceMark) ? kSpaceMark.size() : text.ends_with(' '));
+      } else {
+        // Passes over the bytes that the vocabulary lacks.
+        const size_t at = text.rfind(*byte);
+        text = text.substr(0, at == std::string_view::npos ? 0 : at);
+      }
+    }
+    tokens.marks[i - 1] =
+        AnyStretch(stretches, text.size(), std::max(end, text.size() + 1), &Stretch::marked);
+  }
+}
+
 class PipelineTokenizer final : public Tokenizer {
  public:
   explicit PipelineTokenizer(std::shared_ptr<const Pipeline> pipeline)
@@ -71,6 +114,36 @@ class PipelineTokenizer final : public Tokenizer {
 
   absl::Status Encode(std::string_view text, Part part, std::vector<int32_t>& ids) override {
     return EncodeText(text, part, {ids});
+  }
+
+  absl::Status EncodeMarked(std::string_view text, std::span<const Stretch> stretches,
+                            MarkedTokens& tokens) override {
+    const auto encode_normal = [&](Piece piece, std::span<const Stretch> parts) {
+      OCTET_RETURN_IF_ERROR(Split(pipeline_->pre_tokenizers, piece, {tokens.ids}));
+      MarkNewTokens(pipeline_->bpe, piece.text, parts, tokens);
+      return absl::OkStatus();
+    };
+    const auto encode_raw = [&](Piece raw, std::span<const Stretch> parts) {
+      std::string normal;
+      std::vector<Stretch> normal_parts;
+      size_t begin = 0;
+      for (const Stretch& part : parts) {
+        normal += Normalize(pipeline_->normalizers, raw.text.substr(begin, part.end - begin),
+                            begin == 0 ? Part::kFirst : Part::kLater);
+        normal_parts.push_back({normal.size(), part.literal, part.marked});
+        begin = part.end;
+      }
+      return SplitMarkedAt(pipeline_->normalized_tokens, {normal, raw.after}, normal_parts, tokens,
+                           encode_normal);
+    };
+    return SplitMarkedAt(pipeline_->raw_tokens, {text, Piece::After::kNothing}, stretches, tokens,
+                         encode_raw);
+  }
+
+  std::string Decode(int32_t id) const override {
+    const auto added = pipeline_->added_texts.find(id);
+    if (added != pipeline_->added_texts.end()) return added->second;
+    return std::string(pipeline_->bpe.Spelling(id));
   }
 
   size_t FindCut(std::string_view text) override {

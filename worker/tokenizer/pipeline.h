@@ -40,6 +40,8 @@ struct Pipeline {
   AddedTokens raw_tokens;
   std::vector<Normalizer> normalizers;
   AddedTokens normalized_tokens;
+  // Of both kinds of added token, by id.
+  absl::flat_hash_map<int32_t, std::string> added_texts;
   std::vector<PreTokenizer> pre_tokenizers;
   Bpe bpe;
   SpecialTokens special_tokens;

@@ -16,6 +16,8 @@ constexpr auto kFileNames = std::to_array<std::string_view>(
     {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
      "tokenizer.model", "vocab.json", "merges.txt", "chat_template.jinja", "chat_template.json"});
 
+constexpr std::string_view kBytesEosName = "<|endoftext|>";
+
 class BytesTokenizer final : public Tokenizer {
  public:
   std::unique_ptr<Tokenizer> Clone() const override { return std::make_unique<BytesTokenizer>(); }
@@ -27,6 +29,27 @@ class BytesTokenizer final : public Tokenizer {
     const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
     ids.insert(ids.end(), bytes, bytes + text.size());
     return absl::OkStatus();
+  }
+
+  absl::Status EncodeMarked(std::string_view text, std::span<const Stretch> stretches,
+                            MarkedTokens& tokens) override {
+    size_t at = 0;
+    for (const Stretch& stretch : stretches) {
+      while (at < stretch.end) {
+        // A chat template has no other way to write the EOS.
+        const bool is_eos =
+            !stretch.literal && text.substr(at, stretch.end - at).starts_with(kBytesEosName);
+        tokens.ids.push_back(is_eos ? kBytesEos : static_cast<uint8_t>(text[at]));
+        tokens.marks.push_back(stretch.marked);
+        at += is_eos ? kBytesEosName.size() : 1;
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  std::string Decode(int32_t id) const override {
+    if (id == kBytesEos) return std::string(kBytesEosName);
+    return id >= 0 && id < kBytesEos ? std::string(1, static_cast<char>(id)) : "";
   }
 
   size_t FindCut(std::string_view text) override {

@@ -4,10 +4,13 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "common/status.h"
+#include "worker/tokenizer/stretch.h"
 
 namespace octet {
 
@@ -43,6 +46,13 @@ class Tokenizer {
 
   // Appends to `ids`.
   virtual absl::Status Encode(std::string_view text, Part part, std::vector<int32_t>& ids) = 0;
+
+  // Encodes a whole text as one, however it is stretched, and appends to `tokens`.
+  virtual absl::Status EncodeMarked(std::string_view text, std::span<const Stretch> stretches,
+                                    MarkedTokens& tokens) = 0;
+
+  // The bytes that a token stands for, which may be a part of a character. None for an unknown id.
+  virtual std::string Decode(int32_t id) const = 0;
 
   // A place near the end of `text`, and before it, where the text may be encoded in two parts with
   // no change to its ids, whatever follows. 0 if none is found.

@@ -150,9 +150,11 @@ void ReadAddedTokens(const Json& list, Vocabulary& vocabulary, Pipeline& pipelin
     AddedToken token{.content = Text(entry, "content"),
                      .single_word = FieldOr(entry, "single_word", false),
                      .lstrip = FieldOr(entry, "lstrip", false),
-                     .rstrip = FieldOr(entry, "rstrip", false)};
+                     .rstrip = FieldOr(entry, "rstrip", false),
+                     .special = FieldOr(entry, "special", false)};
     if (token.content.empty()) continue;
     token.id = vocabulary.try_emplace(token.content, vocabulary.size()).first->second;
+    pipeline.added_texts[token.id] = token.content;
     if (FieldOr(entry, "normalized", false)) {
       token.content = Normalize(pipeline.normalizers, token.content, Tokenizer::Part::kFirst);
       normalized.push_back(std::move(token));

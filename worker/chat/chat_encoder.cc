@@ -1,0 +1,84 @@
+#include "worker/chat/chat_encoder.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "worker/chat/template_source.h"
+
+namespace octet {
+namespace {
+
+// Each round is one text with an EOS after it. The leading tokens and the EOS are never doubled.
+absl::StatusOr<EncodedChat> EncodeRounds(const Conversation& chat, Tokenizer& tokenizer) {
+  const SpecialTokens& special = tokenizer.special_tokens();
+  // A prompt that is already formatted may spell special tokens; a message may not.
+  const bool literal = !chat.messages.empty();
+  MarkedTokens tokens;
+  for (const auto& [prompt, answer] : chat.rounds) {
+    const std::vector<Stretch> stretches = {{prompt.size(), literal, false},
+                                            {prompt.size() + answer.size(), literal, true}};
+    OCTET_RETURN_IF_ERROR(tokenizer.EncodeMarked(prompt + answer, stretches, tokens));
+    if (!answer.empty() && !tokens.ids.empty() && tokens.ids.back() == special.eos) continue;
+    tokens.ids.push_back(special.eos.value_or(0));
+    tokens.marks.push_back(true);
+  }
+  if (std::ranges::mismatch(special.leading, tokens.ids).in1 != special.leading.end()) {
+    tokens.ids.insert(tokens.ids.begin(), special.leading.begin(), special.leading.end());
+    tokens.marks.insert(tokens.marks.begin(), special.leading.size(), false);
+  }
+  return EncodedChat{std::move(tokens)};
+}
+
+}  // namespace
+
+ChatEncoder::ChatEncoder(const std::filesystem::path& source,
+                         const std::filesystem::path& own_template, const Tokenizer& tokenizer)
+    : source_(source) {
+  fault_ = Load(source, own_template, tokenizer);
+}
+
+absl::Status ChatEncoder::Load(const std::filesystem::path& source,
+                               const std::filesystem::path& own_template,
+                               const Tokenizer& tokenizer) {
+  OCTET_ASSIGN_OR_RETURN(auto found, FindTemplate(source, own_template));
+  if (!found) return absl::OkStatus();
+  place_ = found->place;
+  auto& tokens = found->special_tokens;
+  const SpecialTokens& special = tokenizer.special_tokens();
+  if (special.eos) tokens.try_emplace("eos_token", tokenizer.Decode(*special.eos));
+  if (special.leading.size() == 1) {
+    tokens.try_emplace("bos_token", tokenizer.Decode(special.leading[0]));
+  }
+  const auto create = [&](const std::string& text, std::optional<ChatTemplate>& result) {
+    OCTET_ASSIGN_OR_RETURN(result, ChatTemplate::Create(text, tokens));
+    return absl::OkStatus();
+  };
+  if (found->tool_use) OCTET_RETURN_IF_ERROR(At(place_, create(*found->tool_use, tool_use_)));
+  return At(place_, create(found->text, template_));
+}
+
+absl::StatusOr<EncodedChat> ChatEncoder::Encode(const Conversation& chat,
+                                                Tokenizer& tokenizer) const {
+  if (chat.messages.empty()) return EncodeRounds(chat, tokenizer);
+  if (!fault_.ok()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(fault_.message(),
+                     "; set data.chat_template to a Jinja file that does not have this fault"));
+  }
+  if (!template_) {
+    if (!chat.rounds.empty()) return EncodeRounds(chat, tokenizer);
+    return absl::FailedPreconditionError(
+        "the row is a chat, and the tokenizer " + source_ +
+        " has no chat template; set data.chat_template to a Jinja file, set model.tokenizer to the "
+        "model's instruction-tuned version, or give rows with `prompt` and `completion`");
+  }
+  const absl::StatusOr<RenderedChat> rendered =
+      chat.has_tools() && tool_use_ ? tool_use_->Render(chat) : template_->Render(chat);
+  if (!rendered.ok()) return At(place_, rendered.status());
+  EncodedChat encoded{.left_out = rendered->left_out};
+  OCTET_RETURN_IF_ERROR(
+      tokenizer.EncodeMarked(rendered->text, rendered->stretches, encoded.tokens));
+  return encoded;
+}
+
+}  // namespace octet

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/status.h"
+#include "worker/chat/chat_template.h"
+#include "worker/chat/conversation.h"
+#include "worker/tokenizer/tokenizer.h"
+
+namespace octet {
+
+struct EncodedChat {
+  MarkedTokens tokens;
+  // Whether the template ignored a message, a tool call or the tools.
+  bool left_out = false;
+};
+
+// Turns conversations into tokens, with the targets marked. Safe to share between threads.
+class ChatEncoder {
+ public:
+  // Reads the template of the tokenizer at `source`, or `own_template` unless that is empty.
+  // `tokenizer` is the one at `source`, and has an EOS.
+  ChatEncoder(const std::filesystem::path& source, const std::filesystem::path& own_template,
+              const Tokenizer& tokenizer);
+
+  // FailedPrecondition: the chat needs a template, and there is none that works. Any other refusal
+  // blames the chat.
+  absl::StatusOr<EncodedChat> Encode(const Conversation& chat, Tokenizer& tokenizer) const;
+
+ private:
+  absl::Status Load(const std::filesystem::path& source, const std::filesystem::path& own_template,
+                    const Tokenizer& tokenizer);
+
+  std::string source_;
+  std::string place_;
+  std::optional<ChatTemplate> template_;
+  std::optional<ChatTemplate> tool_use_;
+  // Why the template cannot be used. Rows that need none are encoded all the same.
+  absl::Status fault_;
+};
+
+}  // namespace octet

@@ -1,0 +1,130 @@
+#include "worker/data/row_columns.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "octet/v1/job_spec.pb.h"
+
+namespace octet {
+namespace {
+
+using Mapping = v1::ColumnsSpec;
+
+struct RoleNames {
+  // The role's own, then what else datasets call it.
+  std::array<std::string_view, 3> usual;
+  const std::string& (Mapping::*mapped)() const;
+  // The form that needs the role, if one does.
+  std::optional<RowForm> needed_by;
+};
+
+// In the order of Role.
+constexpr std::array<RoleNames, kRoleCount> kRoles = {{
+    {{"input_ids"}, &Mapping::input_ids, RowForm::kTokens},
+    {{"labels"}, &Mapping::labels},
+    {{"attention_mask"}},
+    {{"messages", "conversations", "conversation"}, &Mapping::messages, RowForm::kMessages},
+    {{"instruction"}, &Mapping::instruction, RowForm::kAlpaca},
+    {{"input", "context"}, &Mapping::input},
+    {{"output", "response"}, &Mapping::output, RowForm::kAlpaca},
+    {{"history"}},
+    {{"prompt"}, &Mapping::prompt, RowForm::kPromptAndCompletion},
+    {{"completion", "response"}, &Mapping::completion, RowForm::kPromptAndCompletion},
+    {{"text"}, &Mapping::text, RowForm::kText},
+    {{"system", "system_prompt"}, &Mapping::system},
+    {{"tools"}, &Mapping::tools},
+    {{"chat_template_kwargs"}},
+}};
+
+std::string_view MappedName(const RoleNames& role, const Mapping& mapping) {
+  return role.mapped == nullptr ? std::string_view() : (mapping.*role.mapped)();
+}
+
+int Find(std::span<const Column> columns, std::string_view name) {
+  int found = -1;
+  for (int i = 0; i < std::ssize(columns) && !name.empty(); ++i) {
+    const std::string_view own = columns[i].name;
+    if (own == name) return i;
+    const absl::string_view bare = absl::StripAsciiWhitespace({own.data(), own.size()});
+    if (found < 0 && absl::EqualsIgnoreCase(bare, {name.data(), name.size()})) found = i;
+  }
+  return found;
+}
+
+// Each role's column, null or not. One that the mapping names plays no other role by its name.
+std::array<int, kRoleCount> FindPlaces(std::span<const Column> columns, const Mapping& mapping) {
+  std::array<int, kRoleCount> mapped{};
+  for (size_t i = 0; i < kRoleCount; ++i) mapped[i] = Find(columns, MappedName(kRoles[i], mapping));
+  std::array<int, kRoleCount> places = mapped;
+  for (size_t i = 0; i < kRoleCount; ++i) {
+    if (!MappedName(kRoles[i], mapping).empty()) continue;
+    for (const std::string_view name : kRoles[i].usual) {
+      const int place = Find(columns, name);
+      const bool wanted = places[i] < 0 || columns[places[i]].is_null;
+      if (wanted && place >= 0 && std::ranges::count(mapped, place) == 0) places[i] = place;
+    }
+  }
+  return places;
+}
+
+std::string Quoted(std::string_view name) { return "`" + std::string(name) + "`"; }
+
+std::string Listed(std::span<const Column> columns) {
+  constexpr size_t kShown = 8;
+  std::string list = columns.empty() ? "no column" : "only ";
+  for (size_t i = 0; i < std::min(columns.size(), kShown); ++i) {
+    list += (i > 0 ? ", " : "") + Quoted(columns[i].name);
+  }
+  return list;
+}
+
+}  // namespace
+
+absl::StatusOr<RowLayout> FindLayout(std::span<const Column> columns, const Mapping& mapped) {
+  RowLayout layout{.places = FindPlaces(columns, mapped)};
+  const auto is_chosen = [&](const RoleNames& role) {
+    return role.needed_by && !MappedName(role, mapped).empty();
+  };
+  const bool has_choice = std::ranges::any_of(kRoles, is_chosen);
+  std::string fault;
+  for (const RowForm form : {RowForm::kTokens, RowForm::kMessages, RowForm::kAlpaca,
+                             RowForm::kPromptAndCompletion, RowForm::kText}) {
+    bool chosen = false;
+    const RoleNames* missing = nullptr;
+    const Column* null = nullptr;
+    for (size_t i = 0; i < kRoleCount; ++i) {
+      if (kRoles[i].needed_by != form) continue;
+      chosen |= is_chosen(kRoles[i]);
+      if (layout.places[i] < 0) {
+        missing = &kRoles[i];
+      } else if (columns[layout.places[i]].is_null) {
+        null = &columns[layout.places[i]];
+      }
+    }
+    if (has_choice && !chosen) continue;
+    if (missing == nullptr && null == nullptr) {
+      layout.form = form;
+      for (int& place : layout.places) place = place >= 0 && columns[place].is_null ? -1 : place;
+      return layout;
+    }
+    if (missing == nullptr) {
+      fault = Quoted(null->name) + " is null; mend or remove the line";
+    } else if (chosen && fault.empty()) {
+      fault = absl::StrCat(
+          "the row has no ",
+          Quoted(is_chosen(*missing) ? MappedName(*missing, mapped) : missing->usual[0]), ", ",
+          Listed(columns), "; check data.columns.", std::string(missing->usual[0]));
+    }
+  }
+  if (!fault.empty()) return absl::InvalidArgumentError(fault);
+  return absl::InvalidArgumentError(
+      "the row has " + Listed(columns) +
+      "; it needs `text`, `messages`, `conversations`, `instruction` and `output`, `prompt` and "
+      "`completion`, or `input_ids`. data.columns maps other names, such as {prompt: question, "
+      "completion: answer}");
+}
+
+}  // namespace octet

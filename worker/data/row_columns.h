@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "common/status.h"
+
+namespace octet {
+
+namespace v1 {
+class ColumnsSpec;
+}
+
+// What a column is for.
+enum class Role {
+  kInputIds,
+  kLabels,
+  kAttentionMask,
+  kMessages,
+  kInstruction,
+  kInput,
+  kOutput,
+  kHistory,
+  kPrompt,
+  kCompletion,
+  kText,
+  kSystem,
+  kTools,
+  kTemplateArguments,
+};
+inline constexpr size_t kRoleCount = 14;
+
+enum class RowForm { kTokens, kMessages, kAlpaca, kPromptAndCompletion, kText };
+
+struct Column {
+  std::string_view name;
+  bool is_null;
+};
+
+// The form of a row, and which of its columns plays each role.
+struct RowLayout {
+  // A place among the columns, or -1 where the role has none or its value is null.
+  int operator[](Role role) const { return places[static_cast<size_t>(role)]; }
+
+  RowForm form;
+  std::array<int, kRoleCount> places;
+};
+
+// Names match in any letter case. Where `mapped` names a column that makes a form, no other form is
+// considered. A row that has the columns of several forms takes the first in RowForm.
+absl::StatusOr<RowLayout> FindLayout(std::span<const Column> columns,
+                                     const v1::ColumnsSpec& mapped);
+
+}  // namespace octet
