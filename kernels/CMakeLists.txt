@@ -5,7 +5,8 @@ octet_library(octet_cpu HOT
   SOURCES cpu/attention.cc cpu/backend.cc cpu/cross_entropy.cc cpu/embedding.cc cpu/floats.cc
           cpu/addends.cc cpu/gelu.cc cpu/layer_norm.cc cpu/normed_rope.cc
           cpu/optimizer.cc cpu/product.cc cpu/rms_norm.cc cpu/rope.cc cpu/swiglu.cc
-  DEPS octet_kernels OpenMP::OpenMP_CXX PkgConfig::openblas)
+          cpu/communicator.cc cpu/gloo_group.cc cpu/wire.cc
+  DEPS octet_kernels OpenMP::OpenMP_CXX PkgConfig::openblas absl::strings ${GLOO_LIBRARY})
 target_compile_options(octet_cpu PRIVATE -fno-math-errno -fno-trapping-math)
 
 octet_library(octet_cuda_plugin

@@ -7,6 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "kernels/communicator.h"
 #include "kernels/ops.h"
 
 namespace octet {
@@ -57,6 +58,9 @@ class Backend {
   virtual void Upload(const void* host, int64_t bytes, void* device) = 0;
   virtual absl::Status Download(const void* device, int64_t bytes, void* host) = 0;
   virtual absl::Status Synchronize() = 0;
+
+  // Waits for the other ranks. The result must be released before the back end.
+  virtual absl::StatusOr<std::unique_ptr<Communicator>> Connect(const Membership& membership) = 0;
 
   // Notes when the device reaches this point, without waiting for it.
   virtual void Mark() = 0;

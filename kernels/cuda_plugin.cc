@@ -42,17 +42,23 @@ Loaded Load() {
   return loaded;
 }
 
-}  // namespace
-
-GpuStack ProbeGpus() {
-  const Loaded loaded = Load();
+GpuStack ProbeEssentials(const Loaded& loaded) {
   GpuStack stack = loaded.plugin == nullptr ? GpuStack{} : loaded.plugin->probe();
   stack.components.insert(stack.components.begin(), loaded.component);
   return stack;
 }
 
+}  // namespace
+
+GpuStack ProbeGpus() {
+  const Loaded loaded = Load();
+  GpuStack stack = ProbeEssentials(loaded);
+  if (loaded.plugin != nullptr) stack.components.push_back(loaded.plugin->probe_nccl());
+  return stack;
+}
+
 absl::StatusOr<std::unique_ptr<Backend>> OpenCudaBackend(const CudaOptions& options) {
-  for (const GpuStack::Component& part : ProbeGpus().components) {
+  for (const GpuStack::Component& part : ProbeEssentials(Load()).components) {
     if (part.problem.empty()) continue;
     return absl::FailedPreconditionError(
         absl::StrCat(part.name, ": ", part.problem, "; ", part.advice));

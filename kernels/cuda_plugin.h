@@ -40,6 +40,8 @@ struct GpuStack {
 // What liboctet_cuda.so exports, as the result of the C function OctetCudaPlugin.
 struct CudaPlugin {
   GpuStack (*probe)();
+  // Apart from the rest, because a job on one GPU neither needs nor loads it.
+  GpuStack::Component (*probe_nccl)();
   absl::StatusOr<std::unique_ptr<Backend>> (*open)(const CudaOptions& options);
 };
 

@@ -35,8 +35,12 @@ class Profiler : public Backend {
     inner_.Prepare(limits, workspace);
   }
   absl::Status Synchronize() override { return inner_.Synchronize(); }
-  void Mark() override { inner_.Mark(); }
-  absl::StatusOr<std::vector<double>> TakeIntervals() override { return inner_.TakeIntervals(); }
+  absl::StatusOr<std::unique_ptr<Communicator>> Connect(const Membership& membership) override {
+    return inner_.Connect(membership);
+  }
+  // The inner marks are the profiler's own, so its user gets none.
+  void Mark() override {}
+  absl::StatusOr<std::vector<double>> TakeIntervals() override { return std::vector<double>(); }
 
   void Upload(const void* host, int64_t bytes, void* device) override {
     Timed("copies").Upload(host, bytes, device);

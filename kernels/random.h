@@ -8,13 +8,20 @@
 
 namespace octet {
 
+inline constexpr uint64_t kRandomStride = 0x9e3779b97f4a7c15U;
+
 // 64 random bits for a position in the stream that `key` names (SplitMix64). There is no state, so
 // the result does not depend on how a tensor is split over threads or ranks.
 OCTET_ANY_DEVICE uint64_t RandomBits(uint64_t key, uint64_t position) {
-  uint64_t bits = key + (position + 1) * 0x9e3779b97f4a7c15U;
+  uint64_t bits = key + (position + 1) * kRandomStride;
   bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;
   bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebU;
   return bits ^ (bits >> 31);
+}
+
+// The key of the stream that is `key`'s from `position` on, for a shard that starts there.
+constexpr uint64_t KeyFrom(uint64_t key, uint64_t position) {
+  return key + position * kRandomStride;
 }
 
 OCTET_ANY_DEVICE float RandomNormal(uint64_t key, uint64_t position) {

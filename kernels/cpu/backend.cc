@@ -12,6 +12,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/cpu/communicator.h"
 #include "kernels/cpu/ops.h"
 
 namespace octet {
@@ -51,6 +52,10 @@ class CpuBackend final : public Backend {
     return absl::OkStatus();
   }
   absl::Status Synchronize() override { return absl::OkStatus(); }
+
+  absl::StatusOr<std::unique_ptr<Communicator>> Connect(const Membership& membership) override {
+    return cpu::Connect(membership);
+  }
 
   void Mark() override { marks_.push_back(std::chrono::steady_clock::now()); }
   absl::StatusOr<std::vector<double>> TakeIntervals() override {

@@ -9,15 +9,6 @@
 namespace octet::cpu {
 namespace {
 
-// Magnitudes order as their bits do, with NaN above infinity.
-float LargestMagnitude(const float* values, int64_t count, float floor) {
-  auto largest = std::bit_cast<int32_t>(floor);
-  for (int64_t i = 0; i < count; ++i) {
-    largest = std::max(largest, std::bit_cast<int32_t>(values[i]) & 0x7fffffff);
-  }
-  return std::bit_cast<float>(largest);
-}
-
 void StoreFp8(const float* values, const Operand& operand) {
   const DType dtype = operand.dtype();
   const int64_t count = operand.rows() * operand.cols();
@@ -42,6 +33,15 @@ void StoreFp8(const float* values, const Operand& operand) {
 }
 
 }  // namespace
+
+// Magnitudes order as their bits do, with NaN above infinity.
+float LargestMagnitude(const float* values, int64_t count, float floor) {
+  auto largest = std::bit_cast<int32_t>(floor);
+  for (int64_t i = 0; i < count; ++i) {
+    largest = std::max(largest, std::bit_cast<int32_t>(values[i]) & 0x7fffffff);
+  }
+  return std::bit_cast<float>(largest);
+}
 
 Floats Floats::Blank(const Tensor& tensor) {
   Floats floats;

@@ -35,6 +35,9 @@ class Floats {
   std::unique_ptr<float[]> copy_;
 };
 
+// At least `floor`, and NaN if a value is.
+float LargestMagnitude(const float* values, int64_t count, float floor);
+
 // Writes `values` to the operand's layouts, scaling and recording them if it is FP8.
 void StoreOperand(const float* values, const Operand& operand);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/ops.h"
+#include "kernels/wire.h"
 
 // The CPU's ops. kernels/backend.h has their contracts.
 
@@ -33,5 +34,7 @@ void GeluBackward(const GeluBackwardArgs& args);
 void CrossEntropy(const CrossEntropyArgs& args);
 void AddSum(const Tensor& tensor, Summand summand, double* total);
 void AdamW(const AdamWArgs& args);
+void Pack(const PackArgs& args);
+void Unpack(const UnpackArgs& args);
 
 }  // namespace octet::cpu

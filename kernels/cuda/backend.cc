@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda/attention.h"
+#include "kernels/cuda/communicator.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/products.h"
 
@@ -79,6 +80,9 @@ class CudaBackend final : public Backend {
     return stream_.Download(device, bytes, host);
   }
   absl::Status Synchronize() override { return stream_.Synchronize(); }
+  absl::StatusOr<std::unique_ptr<Communicator>> Connect(const Membership& membership) override {
+    return cuda::Connect(stream_, membership);
+  }
   void Mark() override { stream_.Mark(); }
   absl::StatusOr<std::vector<double>> TakeIntervals() override { return stream_.TakeIntervals(); }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "kernels/ops.h"
+#include "kernels/wire.h"
 
 // Launchers of our own kernels; kernels/backend.h has their contracts. Activations are BF16, the
 // width of a matrix is a multiple of 8, and both sides of an FP8 one are multiples of 16.
@@ -54,6 +55,9 @@ void GeluBackward(const Launch& launch, const GeluBackwardArgs& args);
 void CrossEntropy(const Launch& launch, const CrossEntropyArgs& args);
 void AddSum(const Launch& launch, const Tensor& tensor, Summand summand, double* total);
 void AdamW(const Launch& launch, const AdamWArgs& args);
+
+void Pack(cudaStream_t stream, const PackArgs& args);
+void Unpack(cudaStream_t stream, const UnpackArgs& args);
 
 // Fits the operand's scale to the magnitude that a measuring pass left in it.
 void FitScale(const Launch& launch, const Operand& operand);

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda/backend.h"
+#include "kernels/cuda/nccl_library.h"
 
 namespace octet::cuda {
 namespace {
@@ -67,10 +68,17 @@ GpuStack Probe() {
   return stack;
 }
 
+GpuStack::Component ProbeNccl() {
+  const absl::StatusOr<NcclLibrary>& nccl = NcclLibrary::Get();
+  if (!nccl.ok()) return {"NCCL", "none, which only a job on several GPUs needs"};
+  return {"NCCL", nccl->version, nccl->path};
+}
+
 }  // namespace
 }  // namespace octet::cuda
 
 extern "C" __attribute__((visibility("default"))) const octet::CudaPlugin* OctetCudaPlugin() {
-  static constexpr octet::CudaPlugin kPlugin = {octet::cuda::Probe, octet::cuda::OpenBackend};
+  static constexpr octet::CudaPlugin kPlugin = {octet::cuda::Probe, octet::cuda::ProbeNccl,
+                                                octet::cuda::OpenBackend};
   return &kPlugin;
 }

@@ -61,7 +61,7 @@ std::optional<std::vector<Item>> DealEvenly(std::vector<Item> items, int64_t bin
 }  // namespace
 
 std::vector<std::vector<int64_t>> Pack(const Dataset& dataset, std::span<const int64_t> samples,
-                                       int64_t capacity_tokens, int max_samples) {
+                                       int64_t capacity_tokens, int max_samples, int multiple) {
   assert(max_samples > 0);
   const Limits limits{capacity_tokens, max_samples};
   std::vector<Item> items;
@@ -73,12 +73,12 @@ std::vector<std::vector<int64_t>> Pack(const Dataset& dataset, std::span<const i
 
   // A tight deal sets the number to beat. An even one replaces it if it needs no more bins, which
   // it fails to do only when they are all nearly full.
-  int64_t bins = DealTightly(items, limits);
-  for (int64_t low = 1, high = bins; low <= high;) {
+  int64_t rounds = (DealTightly(items, limits) + multiple - 1) / multiple;
+  for (int64_t low = 1, high = rounds; low <= high;) {
     const int64_t middle = (low + high + 1) / 2;
-    if (auto even = DealEvenly(items, middle, limits)) {
+    if (auto even = DealEvenly(items, middle * multiple, limits)) {
       items = *std::move(even);
-      bins = middle;
+      rounds = middle;
       high = middle - 1;
     } else {
       low = middle + 1;
@@ -86,7 +86,7 @@ std::vector<std::vector<int64_t>> Pack(const Dataset& dataset, std::span<const i
   }
 
   std::ranges::sort(items, {}, &Item::place);
-  std::vector<std::vector<int64_t>> micro_batches(bins);
+  std::vector<std::vector<int64_t>> micro_batches(rounds * multiple);
   for (const Item& item : items) micro_batches[item.bin].push_back(samples[item.place]);
   return micro_batches;
 }

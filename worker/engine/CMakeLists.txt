@@ -1,10 +1,11 @@
 octet_library(octet_engine
-  SOURCES engine.cc initial_weights.cc step_cost.cc
+  SOURCES engine.cc initial_weights.cc shares.cc step_cost.cc tally.cc
   DEPS octet_checkpoint octet_data octet_memory octet_optimizer octet_sharding)
 
 octet_library(octet_job
   SOURCES inputs.cc job.cc output_folder.cc planner.cc precision_choices.cc trainer.cc
+          muster.cc step_report.cc
   DEPS octet_cpu octet_cuda_plugin octet_engine octet_hub octet_spec spdlog::spdlog)
 
-add_executable(octet-rank main.cc)
+add_executable(octet-rank main.cc worker_socket.cc)
 target_link_libraries(octet-rank PRIVATE octet_job)

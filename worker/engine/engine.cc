@@ -1,26 +1,27 @@
 #include "worker/engine/engine.h"
 
 #include <cmath>
+#include <thread>
 
-#include "worker/data/packing.h"
+#include "worker/engine/shares.h"
+#include "worker/sharding/test_fault.h"
 
 namespace octet {
 namespace {
 
-std::vector<AdamW::Target> TargetsOf(const ParameterTable& table, const LocalWeights& weights) {
-  std::vector<AdamW::Target> targets;
-  targets.reserve(table.all.size());
-  for (ParameterId id = 0; id < std::ssize(table.all); ++id) {
-    targets.push_back({weights.master(id), weights.gradient(id), table.all[id].is_vector()});
-  }
-  return targets;
+PassResult ResultOf(const Totals& totals) {
+  return {totals.sums.loss / totals.targets, totals.tokens, totals.targets, totals.padding};
 }
 
 }  // namespace
 
 Engine::Engine(Backend& backend, Arena& arena, const ModelConfig& config,
-               const ParameterTable& table, const Layout& layout, const AdamWSettings& settings)
+               const ParameterTable& table, const Layout& layout, const AdamWSettings& settings,
+               Gang* gang)
     : backend_(backend),
+      alone_(backend),
+      gang_(gang == nullptr ? alone_ : *gang),
+      parameters_(static_cast<int>(table.all.size())),
       layout_(layout),
       limits_{RoundUp(layout.tokens, backend.device().row_multiple()),
               layout.samples,
@@ -29,37 +30,57 @@ Engine::Engine(Backend& backend, Arena& arena, const ModelConfig& config,
               AttentionShapeOf(config),
               config.intermediate_size},
       workspace_(arena.TakeBytes(backend.WorkspaceBytes(limits_))),
-      sums_(arena.TakeArray<Sums>(1)),
-      weights_(backend, arena, table, layout.precision, layout.transposed_layers),
-      optimizer_(backend, arena, TargetsOf(table, weights_), layout.precision.moments, settings),
+      sums_(arena.TakeArray<DeviceSums>(1)),
+      weights_(backend, gang_, arena, table,
+               Placements(table, layout.precision, layout.sharding, layout.grid, gang_.rank()),
+               layout.transposed_layers),
+      optimizer_(backend, arena, Targets(), layout.precision.moments, settings),
       activations_(backend, arena, config, layout.precision, limits_.rows,
                    layout.recomputed_layers),
       loader_(backend, arena, limits_, config),
       decoder_(backend, arena, config, table, weights_, activations_, layout.precision.activations,
                limits_) {}
 
+// Transfers must not outlive their memory.
+Engine::~Engine() { gang_.Synchronize().IgnoreError(); }
+
+std::vector<AdamW::Target> Engine::Targets() const {
+  std::vector<AdamW::Target> targets;
+  targets.reserve(parameters_);
+  for (ParameterId id = 0; id < parameters_; ++id) {
+    targets.push_back(
+        {weight(id), gradient(id), shard(id).offset, weights_.placement(id).is_vector});
+  }
+  return targets;
+}
+
 int64_t Engine::PlannedBytes(Backend& backend, const ModelConfig& config,
                              const ParameterTable& table, const Layout& layout) {
   Arena counter;
-  const Engine unbacked(backend, counter, config, table, layout, {});
+  const Engine unbacked(backend, counter, config, table, layout, {}, nullptr);
   return counter.used();
 }
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(Backend& backend, const ModelConfig& config,
                                                        const ParameterTable& table,
                                                        const Layout& layout,
-                                                       const AdamWSettings& settings) {
+                                                       const AdamWSettings& settings, Gang* gang) {
   OCTET_ASSIGN_OR_RETURN(DeviceMemory memory,
                          backend.Allocate(PlannedBytes(backend, config, table, layout)));
   Arena arena(memory.get());
-  std::unique_ptr<Engine> engine(new Engine(backend, arena, config, table, layout, settings));
+  std::unique_ptr<Engine> engine(new Engine(backend, arena, config, table, layout, settings, gang));
   engine->memory_ = std::move(memory);
   backend.Prepare(engine->limits_, engine->workspace_);
-  for (ParameterId id = 0; id < std::ssize(table.all); ++id) backend.Zero(engine->weight(id));
+  engine->weights_.Start();
   for (const auto& [role, scales] : engine->ScalesByRole()) scales->Restore();
   engine->optimizer_.Start();
   engine->decoder_.Start();
   return engine;
+}
+
+void Engine::WeightsChanged() {
+  weights_.RefreshWorkingCopies().IgnoreError();
+  gang_.Synchronize().IgnoreError();
 }
 
 std::vector<std::pair<const char*, Fp8Scales*>> Engine::ScalesByRole() {
@@ -69,57 +90,81 @@ std::vector<std::pair<const char*, Fp8Scales*>> Engine::ScalesByRole() {
           {"gradient", &activations_.gradient_scales()}};
 }
 
-PassResult Engine::Accumulate(const Dataset& dataset, std::span<const int64_t> samples,
-                              DecoderPass pass, const Neftune& neftune) {
-  const Sums zeros;
-  backend_.Upload(&zeros, sizeof(Sums), sums_);
-  PassResult result;
-  for (const std::vector<int64_t>& members :
-       Pack(dataset, samples, layout_.tokens, layout_.samples)) {
-    const MicroBatch batch = loader_.Load(dataset, members, neftune);
+Totals Engine::Accumulate(const Dataset& dataset, std::span<const int64_t> samples,
+                          DecoderPass pass, const Neftune& neftune) {
+  const DeviceSums zeros;
+  backend_.Upload(&zeros, sizeof(zeros), sums_);
+  const WithoutTargets stand_ins(dataset);
+  const auto length = [&](int64_t sample) { return dataset.Length(sample); };
+  Totals totals;
+  const std::vector<std::vector<int64_t>> share = ShareOf(gang_.rank(), dataset, samples, layout_);
+  for (const std::vector<int64_t>& members : share) {
+    weights_.BeginMicroBatch(/*last=*/&members == &share.back());
+    MicroBatch batch;
+    gang_.timeline().During(&RankSeconds::data, [&] {
+      if (HasTestFault("slow_data")) std::this_thread::sleep_for(std::chrono::milliseconds(500));
+      batch = members.empty()
+                  ? loader_.Load(stand_ins, {{std::ranges::min(samples, {}, length)}}, neftune)
+                  : loader_.Load(dataset, members, neftune);
+    });
     (decoder_.*pass)(batch, &sums_->loss);
-    result.tokens += batch.packing.tokens;
-    result.targets += batch.targets;
-    result.padding += batch.rows() - batch.packing.tokens;
+    const int64_t tokens = members.empty() ? 0 : batch.packing.tokens;
+    totals.Add({{}, tokens, batch.targets, batch.rows() - tokens});
   }
-  return result;
+  return totals;
+}
+
+absl::StatusOr<GangTally> Engine::TallyStep(const Totals& totals) {
+  for (ParameterId id = 0; id < parameters_; ++id) {
+    const Tensor unique = weights_.gradients().Sum(id, kOverAll).values;
+    if (unique.size() > 0) backend_.AddSum(unique, Summand::kSquares, &sums_->squared_gradient);
+  }
+  Tally tally = {totals};
+  OCTET_RETURN_IF_ERROR(backend_.Download(sums_, sizeof(DeviceSums), &tally.totals.sums));
+  for (const auto& [role, scales] : ScalesByRole()) {
+    OCTET_ASSIGN_OR_RETURN(tally.scales.emplace_back(), scales->Collect());
+  }
+  OCTET_ASSIGN_OR_RETURN(tally.seconds, gang_.timeline().Take());
+  OCTET_ASSIGN_OR_RETURN(tally.transfers, gang_.TakeTransfers());
+  return CombineTallies(gang_, tally);
 }
 
 absl::StatusOr<StepResult> Engine::Step(const Dataset& dataset, std::span<const int64_t> samples,
                                         double learning_rate, const Neftune& neftune) {
-  weights_.BeginStep();
-  StepResult result{Accumulate(dataset, samples, &Decoder::Train, neftune)};
-  optimizer_.AddSquaredGradientNorm(&sums_->squared_gradient);
+  gang_.timeline().Resume();
+  weights_.gradients().BeginStep();
+  const Totals own = Accumulate(dataset, samples, &Decoder::Train, neftune);
+  weights_.gradients().EndStep();
 
   // Clipping, skipping and the next scales are decided here, on the host. The device waits for one
   // round trip a step, and none of that logic has to be written for each back end.
-  Sums sums;
-  OCTET_RETURN_IF_ERROR(backend_.Download(sums_, sizeof(Sums), &sums));
-  result.loss = sums.loss / result.targets;
-  result.gradient_norm = std::sqrt(sums.squared_gradient) / result.targets;
+  OCTET_ASSIGN_OR_RETURN(GangTally all, TallyStep(own));
+  StepResult result{ResultOf(all.totals)};
+  result.timing = std::move(all.timing);
+  result.gradient_norm = std::sqrt(all.totals.sums.squared_gradient) / result.targets;
   result.skipped = !std::isfinite(result.loss) || !std::isfinite(result.gradient_norm);
   for (const auto& [role, scales] : ScalesByRole()) {
-    OCTET_ASSIGN_OR_RETURN(const Fp8Health health, scales->Advance());
+    const Fp8Health health = scales->Advance(all.scales[result.fp8.size()]);
     result.fp8.emplace_back(role, health);
     result.skipped |= !health.finite;
   }
 
   if (!result.skipped) optimizer_.Update(learning_rate, 1.0 / result.targets, result.gradient_norm);
   // Also after a skipped step, since only a cast can see a weight that saturation would hide.
-  weights_.RefreshWorkingCopies();
+  OCTET_RETURN_IF_ERROR(weights_.RefreshWorkingCopies());
+  gang_.timeline().Pause();
   OCTET_RETURN_IF_ERROR(backend_.Synchronize());
   return result;
 }
 
 absl::StatusOr<PassResult> Engine::Evaluate(const Dataset& dataset,
                                             std::span<const int64_t> samples) {
-  PassResult result = Accumulate(dataset, samples, &Decoder::Evaluate);
+  Totals own = Accumulate(dataset, samples, &Decoder::Evaluate);
   // What evaluation cast must not move the scales of training.
   if (layout_.precision.fp8) activations_.activation_scales().Restore();
-  Sums sums;
-  OCTET_RETURN_IF_ERROR(backend_.Download(sums_, sizeof(Sums), &sums));
-  result.loss = sums.loss / result.targets;
-  return result;
+  OCTET_RETURN_IF_ERROR(backend_.Download(sums_, sizeof(DeviceSums), &own.sums));
+  OCTET_ASSIGN_OR_RETURN(const GangTally all, CombineTallies(gang_, {own}));
+  return ResultOf(all.totals);
 }
 
 }  // namespace octet

@@ -6,10 +6,11 @@
 #include <vector>
 
 #include "worker/engine/layout.h"
+#include "worker/engine/tally.h"
 #include "worker/memory/device_activations.h"
 #include "worker/model/decoder.h"
 #include "worker/optimizer/adamw.h"
-#include "worker/sharding/local_weights.h"
+#include "worker/sharding/sharded_weights.h"
 
 namespace octet {
 
@@ -28,24 +29,36 @@ struct StepResult : PassResult {
   bool skipped = false;
   // By role; empty outside FP8.
   std::vector<std::pair<const char*, Fp8Health>> fp8;
+  StepTiming timing;
 };
 
-// A model with its gradients and optimizer in one allocation on one device.
+// One rank's part of a model, its gradients and its optimizer, in one allocation. All ranks make
+// the same calls with the same arguments, and get the results of the whole job.
 class Engine {
  public:
   // What Create will allocate.
   static int64_t PlannedBytes(Backend& backend, const ModelConfig& config,
                               const ParameterTable& table, const Layout& layout);
   // The weights are zero until they are written, after which WeightsChanged must be called.
+  // `gang` has the layout's grid and outlives the engine; a rank that is alone needs none.
   static absl::StatusOr<std::unique_ptr<Engine>> Create(Backend& backend, const ModelConfig& config,
                                                         const ParameterTable& table,
                                                         const Layout& layout,
-                                                        const AdamWSettings& settings);
+                                                        const AdamWSettings& settings,
+                                                        Gang* gang = nullptr);
+  ~Engine();
 
-  const Tensor& weight(ParameterId id) const { return weights_.master(id); }
-  void WeightsChanged() { weights_.RefreshWorkingCopies(); }
-  // The last step's, summed over its targets.
-  const Tensor& gradient(ParameterId id) const { return weights_.gradient(id); }
+  // The values that this rank updates.
+  Shard shard(ParameterId id) const { return weights_.Master(id, OptimizerDepth(id)); }
+  Tensor weight(ParameterId id) const { return shard(id).values; }
+  // A part of those that no other rank's has, so that all ranks' together are the parameter.
+  Shard unique_shard(ParameterId id) const { return weights_.Master(id, kOverAll); }
+  // A failure is kept, and returned by the next step.
+  void WeightsChanged();
+  // The last step's for `weight`, summed over its targets.
+  Tensor gradient(ParameterId id) const {
+    return weights_.gradients().Sum(id, OptimizerDepth(id)).values;
+  }
 
   // Both return once the device is done.
   absl::StatusOr<StepResult> Step(const Dataset& dataset, std::span<const int64_t> samples,
@@ -53,27 +66,29 @@ class Engine {
   absl::StatusOr<PassResult> Evaluate(const Dataset& dataset, std::span<const int64_t> samples);
 
  private:
-  struct Sums {
-    double loss = 0;
-    double squared_gradient = 0;
-  };
   using DecoderPass = void (Decoder::*)(const MicroBatch&, double*);
 
   Engine(Backend& backend, Arena& arena, const ModelConfig& config, const ParameterTable& table,
-         const Layout& layout, const AdamWSettings& settings);
+         const Layout& layout, const AdamWSettings& settings, Gang* gang);
 
-  // Leaves the loss on the device.
-  PassResult Accumulate(const Dataset& dataset, std::span<const int64_t> samples, DecoderPass pass,
-                        const Neftune& neftune = {});
+  Depth OptimizerDepth(ParameterId id) const { return weights_.placement(id).depths.optimizer; }
+  std::vector<AdamW::Target> Targets() const;
+  // Runs this rank's share, and leaves its loss on the device.
+  Totals Accumulate(const Dataset& dataset, std::span<const int64_t> samples, DecoderPass pass,
+                    const Neftune& neftune = {});
+  absl::StatusOr<GangTally> TallyStep(const Totals& totals);
   std::vector<std::pair<const char*, Fp8Scales*>> ScalesByRole();
 
   Backend& backend_;
+  Gang alone_;
+  Gang& gang_;
   DeviceMemory memory_;
+  int parameters_;
   Layout layout_;
   OpLimits limits_;
   void* workspace_;
-  Sums* sums_;
-  LocalWeights weights_;
+  DeviceSums* sums_;
+  ShardedWeights weights_;
   AdamW optimizer_;
   DeviceActivations activations_;
   MicroBatchLoader loader_;

@@ -16,8 +16,10 @@ void DrawWeights(Backend& backend, const ModelConfig& config, const ParameterTab
       UploadFloats(backend, std::vector<float>(parameter.size(), 1), engine.weight(id));
     } else if (parameter.kind != ParameterKind::kBias) {
       const ParameterPart& last = parameter.parts.back();
-      backend.FillNormal(engine.weight(id).Values(0, last.offset + last.size()),
-                         config.initializer_range * parameter.initial_scale, RandomBits(key, id));
+      const Shard shard = engine.shard(id).Within(0, last.offset + last.size());
+      if (shard.values.size() == 0) continue;
+      backend.FillNormal(shard.values, config.initializer_range * parameter.initial_scale,
+                         KeyFrom(RandomBits(key, id), shard.offset));
     }
   }
   engine.WeightsChanged();
@@ -30,11 +32,12 @@ void LoadWeights(Backend& backend, const PretrainedWeights& source, const Parame
   for (ParameterId id = 0; id < std::ssize(table.all); ++id) {
     progress("loading weights", id, std::ssize(table.all), "tensors");
     for (const ParameterPart& part : table.all[id].parts) {
-      for (int64_t begin = 0; begin < part.size(); begin += std::ssize(buffer)) {
-        const int64_t count = std::min(std::ssize(buffer), part.size() - begin);
-        const std::span<float> values(buffer.data(), count);
-        source.Read(part, begin, values);
-        UploadFloats(backend, values, engine.weight(id).Values(part.offset + begin, count));
+      const Shard own = engine.shard(id).Within(part.offset, part.offset + part.size());
+      for (int64_t begin = own.offset; begin < own.end(); begin += std::ssize(buffer)) {
+        const Tensor piece = own.Within(begin, begin + std::ssize(buffer)).values;
+        const std::span<float> values(buffer.data(), piece.size());
+        source.Read(part, begin - part.offset, values);
+        UploadFloats(backend, values, piece);
       }
     }
   }

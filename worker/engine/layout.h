@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "worker/model/precision.h"
+#include "worker/sharding/strategy.h"
 
 namespace octet {
 
@@ -17,6 +18,8 @@ struct Layout {
   int recomputed_layers = 0;
   // How many layers keep their FP8 weights in both layouts.
   int transposed_layers = 0;
+  Grid grid;
+  Sharding sharding;
 };
 
 }  // namespace octet

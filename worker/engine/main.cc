@@ -1,7 +1,5 @@
 // octet-rank: the engine. A worker starts it; proto/octet/v1/rank.proto has their protocol.
 
-#include <google/protobuf/io/zero_copy_stream_impl.h>
-#include <google/protobuf/util/delimited_message_util.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 #include <unistd.h>
@@ -14,6 +12,7 @@
 #include "kernels/cpu/backend.h"
 #include "kernels/cuda_plugin.h"
 #include "worker/engine/job.h"
+#include "worker/engine/worker_socket.h"
 
 namespace octet {
 namespace {
@@ -41,24 +40,21 @@ int Probe() {
   return probe.SerializeToFileDescriptor(STDOUT_FILENO) ? 0 : 1;
 }
 
-void Emit(const v1::RankEvent& event) {
-  // A rank without its worker must not go on writing to the job's folder.
-  if (!google::protobuf::util::SerializeDelimitedToFileDescriptor(event, kWorkerSocket)) _exit(1);
-}
-
 int Serve() {
-  google::protobuf::io::FileInputStream socket(kWorkerSocket);
-  v1::RankStart start;
-  if (!google::protobuf::util::ParseDelimitedFromZeroCopyStream(&start, &socket, nullptr)) {
+  WorkerSocket socket(kWorkerSocket);
+  const std::optional<v1::RankStart> start = socket.Start();
+  if (!start) {
     std::fputs("octet-rank is started by octet-worker. To train, use: octet run JOB\n", stderr);
     return 2;
   }
   spdlog::set_default_logger(spdlog::stderr_logger_mt("rank"));
   spdlog::set_pattern("%v");
+  const EventFn emit = [&](const v1::RankEvent& event) { socket.Emit(event); };
   v1::RankEvent event;
-  *event.mutable_result() = RunJob(start, Emit);
-  Emit(event);
-  return event.result().has_failure() ? 1 : 0;
+  *event.mutable_result() = RunJob(*start, emit, &socket);
+  emit(event);
+  // The socket's thread, and NCCL's, are still running.
+  _exit(event.result().has_failure() ? 1 : 0);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "common/status.h"
@@ -21,11 +22,19 @@ struct Workload {
   int longest_sample = 0;
 };
 
-// Settles what the spec leaves to `auto`: the fastest layout that fits the device, in the widest
-// formats that cost under 10% of the speed. A job that cannot run there is refused.
+// What it needs to know of a job's ranks.
+struct Fleet {
+  Grid grid;
+  // Of the rank that has least. Unset: the back end's.
+  std::optional<int64_t> free_bytes;
+};
+
+// Settles what the spec leaves to `auto`: of the layouts that fit with the least traffic between
+// nodes, the fastest, in the widest formats that cost under 10% of the speed.
+// A job that cannot run there is refused.
 absl::StatusOr<Layout> PlanLayout(const v1::JobSpec& spec, const ModelConfig& config,
                                   const ParameterTable& table, const Workload& workload,
-                                  Backend& backend);
+                                  Backend& backend, const Fleet& fleet = {});
 
 // Replaces each `auto` in the spec with the layout's choice.
 void RecordLayout(const Layout& layout, v1::JobSpec& spec);

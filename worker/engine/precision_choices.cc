@@ -41,6 +41,7 @@ absl::Status CheckFp8(const ModelConfig& config, const DeviceInfo& device) {
 
 DType Format(const std::string& setting, DType automatic) {
   if (setting == "auto") return automatic;
+  if (setting == "fp8") return DType::kE4M3;
   return setting == "fp32" ? DType::kF32 : DType::kBF16;
 }
 
@@ -57,8 +58,9 @@ absl::StatusOr<std::vector<Precision>> PrecisionChoices(const v1::PrecisionSpec&
                             spec.fp8().scaling() != "current", spec.fp8().amax_history(),
                             spec.fp8().margin()};
   const bool automatic = spec.compute() == "auto";
-  const bool narrow_storage =
-      spec.weights() == "bf16" || spec.gradients() == "bf16" || spec.moments() == "bf16";
+  const bool narrow_storage = spec.weights() == "bf16" || spec.gradients() == "bf16" ||
+                              spec.moments() == "bf16" || spec.communication() == "bf16" ||
+                              spec.communication() == "fp8";
   if (spec.compute() == "fp32" || (automatic && !device.is_gpu() && !narrow_storage)) {
     return std::vector<Precision>{{.recipe = recipe}};
   }
@@ -73,7 +75,8 @@ absl::StatusOr<std::vector<Precision>> PrecisionChoices(const v1::PrecisionSpec&
   for (const auto& [weights, gradients, moments] : kStorage) {
     for (const bool use_fp8 : fp8_choices) {
       choices.push_back({kBF16, use_fp8, recipe, Format(spec.weights(), weights),
-                         Format(spec.gradients(), gradients), Format(spec.moments(), moments)});
+                         Format(spec.gradients(), gradients), Format(spec.moments(), moments),
+                         Format(spec.communication(), use_fp8 ? kE4M3 : kBF16)});
     }
   }
   return choices;

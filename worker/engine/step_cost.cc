@@ -72,8 +72,10 @@ double ExpectedStepSeconds(const ModelConfig& config, const Layout& layout, cons
       values * SizeOf(precision.gradients) + 2 * matrix_values * transposes;
   const double weight = SizeOf(precision.weights);
   const double cast = precision.fp8 ? 2 * weight + 2 : (weight == 4 ? 6 : 0);
-  const double update_bytes = values * (2 * weight + 2 * SizeOf(precision.gradients) +
-                                        4 * SizeOf(precision.moments) + cast);
+  const double update_bytes =
+      values *
+      (2 * weight + 2 * SizeOf(precision.gradients) + 4 * SizeOf(precision.moments) + cast) /
+      layout.grid.Shards(layout.sharding.optimizer);
 
   // Forward is a third of a layer's work.
   return layers * (1 + layout.recomputed_layers / (3.0 * config.layers)) + head +

@@ -9,6 +9,8 @@
 #include "worker/engine/initial_weights.h"
 #include "worker/engine/planner.h"
 #include "worker/engine/step_cost.h"
+#include "worker/engine/step_report.h"
+#include "worker/sharding/collect.h"
 #include "worker/tokenizer/export.h"
 #include "worker/tokenizer/tokenizer.h"
 
@@ -34,9 +36,11 @@ int LongestSample(const TrainingData& data, int seq_len) {
 
 }  // namespace
 
-Trainer::Trainer(const Inputs& inputs, Backend& backend)
+Trainer::Trainer(const Inputs& inputs, Backend& backend, Gang* gang)
     : inputs_(inputs),
       backend_(backend),
+      alone_(backend),
+      gang_(gang == nullptr ? alone_ : *gang),
       steps_(*inputs.data.train, inputs.spec),
       schedule_(ScheduleOf(inputs.spec.optimizer(), steps_.steps())) {
   if (inputs.data.eval) {
@@ -44,40 +48,55 @@ Trainer::Trainer(const Inputs& inputs, Backend& backend)
   }
 }
 
+absl::StatusOr<Layout> Trainer::AgreeOnLayout() {
+  const std::vector<int64_t> first_step = steps_.SamplesOf(1);
+  const Workload workload = {*inputs_.data.train, first_step, steps_.max_step_tokens(),
+                             steps_.max_step_samples(),
+                             LongestSample(inputs_.data, inputs_.spec.data().seq_len())};
+  const DeviceInfo& device = backend_.device();
+  // The CPU ranks of a node share its memory.
+  const int sharers = device.is_gpu() ? 1 : gang_.grid().node_ranks;
+  OCTET_ASSIGN_OR_RETURN(const auto free, gang_.ExchangeOne(device.free_bytes / sharers));
+  OCTET_ASSIGN_OR_RETURN(const Layout own,
+                         PlanLayout(inputs_.spec, inputs_.config, inputs_.table, workload, backend_,
+                                    {gang_.grid(), std::ranges::min(free)}));
+  // Cards of several kinds may plan differently. Every rank can run the oldest card's plan.
+  OCTET_ASSIGN_OR_RETURN(const auto capabilities, gang_.ExchangeOne(device.compute_capability));
+  OCTET_ASSIGN_OR_RETURN(const std::vector<Layout> layouts, gang_.ExchangeOne(own));
+  return layouts[std::ranges::min_element(capabilities) - capabilities.begin()];
+}
+
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Inputs& inputs, Backend& backend,
-                                                         const ProgressFn& progress) {
-  std::unique_ptr<Trainer> trainer(new Trainer(inputs, backend));
+                                                         const ProgressFn& progress, Gang* gang) {
+  std::unique_ptr<Trainer> trainer(new Trainer(inputs, backend, gang));
   const v1::JobSpec& spec = inputs.spec;
-  StepPlan& steps = trainer->steps_;
-  const std::vector<int64_t> first_step = steps.SamplesOf(1);
-  const Workload workload = {*inputs.data.train, first_step, steps.max_step_tokens(),
-                             steps.max_step_samples(),
-                             LongestSample(inputs.data, spec.data().seq_len())};
-  OCTET_ASSIGN_OR_RETURN(const Layout layout,
-                         PlanLayout(spec, inputs.config, inputs.table, workload, backend));
+  OCTET_ASSIGN_OR_RETURN(const Layout layout, trainer->AgreeOnLayout());
 
   v1::TrainingPlan& plan = trainer->plan_;
   *plan.mutable_spec() = spec;
   RecordLayout(layout, *plan.mutable_spec());
   plan.mutable_spec()->mutable_resources()->set_device(backend.device().is_gpu() ? "cuda" : "cpu");
   plan.set_parameters(inputs.table.Count());
-  plan.set_total_steps(steps.steps());
+  plan.set_total_steps(trainer->steps_.steps());
   plan.set_device_name(backend.device().name);
-  plan.set_device_bytes(Engine::PlannedBytes(backend, inputs.config, inputs.table, layout));
+  plan.set_device_bytes(Engine::PlannedBytes(backend, inputs.config, inputs.table, layout) +
+                        trainer->gang_.device_bytes());
 
   const v1::OptimizerSpec& optimizer = spec.optimizer();
   const auto seed = static_cast<uint64_t>(spec.training().seed());
   const AdamWSettings settings = {optimizer.beta1(),         optimizer.beta2(),
                                   optimizer.epsilon(),       optimizer.weight_decay(),
                                   optimizer.max_grad_norm(), seed};
-  OCTET_ASSIGN_OR_RETURN(trainer->engine_,
-                         Engine::Create(backend, inputs.config, inputs.table, layout, settings));
+  OCTET_ASSIGN_OR_RETURN(trainer->engine_, Engine::Create(backend, inputs.config, inputs.table,
+                                                          layout, settings, &trainer->gang_));
   if (inputs.weights) {
     LoadWeights(backend, *inputs.weights, inputs.table, progress, *trainer->engine_);
   } else {
     DrawWeights(backend, inputs.config, inputs.table, seed, *trainer->engine_);
   }
   OCTET_RETURN_IF_ERROR(backend.Synchronize());
+  // The first gathers belong to no step.
+  OCTET_RETURN_IF_ERROR(trainer->gang_.TakeTransfers().status());
   return trainer;
 }
 
@@ -91,27 +110,12 @@ absl::StatusOr<v1::StepReport> Trainer::Step(int64_t step) {
   OCTET_ASSIGN_OR_RETURN(const StepResult result,
                          engine_->Step(dataset, samples, learning_rate, neftune));
 
-  v1::StepReport report;
+  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - begin;
+  v1::StepReport report = ReportOf(result, gang_.grid(), took.count(), plan_.device_bytes());
   report.set_step(step);
-  report.set_loss(result.loss);
-  report.set_grad_norm(result.gradient_norm);
   report.set_learning_rate(learning_rate);
-  report.set_tokens(result.tokens);
-  report.set_target_tokens(result.targets);
-  report.set_padding_tokens(result.padding);
   report.set_samples(std::ssize(samples));
-  report.set_loss_scale(1);
-  report.set_skipped(result.skipped);
-  for (const auto& [role, health] : result.fp8) {
-    v1::Fp8Report& fp8 = *report.add_fp8();
-    fp8.set_role(role);
-    fp8.set_scale(health.smallest_scale);
-    fp8.set_saturation_ratio(health.saturation_ratio);
-    fp8.set_underflow_ratio(health.underflow_ratio);
-  }
-  report.set_seconds(
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count());
-  if (const double peak = backend_.device().peak_flops; peak > 0) {
+  if (const double peak = backend_.device().peak_flops * gang_.grid().ranks(); peak > 0) {
     report.set_mfu(ModelFlops(inputs_.config, StepShapeOf(dataset, samples)) / report.seconds() /
                    peak);
   }
@@ -131,13 +135,38 @@ absl::StatusOr<double> Trainer::Evaluate() {
 
 absl::Status Trainer::Export(const std::filesystem::path& folder, const ProgressFn& progress) {
   const DType dtype = plan_.spec().precision().compute() == "fp32" ? DType::kF32 : DType::kBF16;
-  const auto read = [this](ParameterId id, int64_t offset, std::span<float> values) {
-    return DownloadFloats(backend_, engine_->weight(id).Values(offset, std::ssize(values)), values);
+  ParameterId collected = kNoParameter;
+  std::vector<float> whole;
+  const auto read = [&](ParameterId id, int64_t offset, std::span<float> values) -> absl::Status {
+    if (gang_.alone()) {
+      return DownloadFloats(backend_, engine_->weight(id).Values(offset, std::ssize(values)),
+                            values);
+    }
+    if (std::exchange(collected, id) != id) {
+      OCTET_RETURN_IF_ERROR(gang_.ExchangeOne(id).status());
+      OCTET_ASSIGN_OR_RETURN(whole, Collect(id));
+    }
+    std::copy_n(whole.begin() + offset, values.size(), values.begin());
+    return absl::OkStatus();
   };
   OCTET_RETURN_IF_ERROR(
       ExportModel(inputs_.model.path, inputs_.table, dtype, read, folder, progress));
+  OCTET_RETURN_IF_ERROR(gang_.ExchangeOne(kNoParameter).status());
   if (inputs_.tokenizer == kBytesTokenizer) OCTET_RETURN_IF_ERROR(SetEosToken(folder, kBytesEos));
   return ExportTokenizer(inputs_.tokenizer, folder);
+}
+
+absl::Status Trainer::ServeExport() {
+  for (;;) {
+    OCTET_ASSIGN_OR_RETURN(const std::vector<ParameterId> asked, gang_.ExchangeOne(kNoParameter));
+    if (asked.front() == kNoParameter) return absl::OkStatus();
+    OCTET_RETURN_IF_ERROR(Collect(asked.front()).status());
+  }
+}
+
+absl::StatusOr<std::vector<float>> Trainer::Collect(ParameterId id) {
+  return CollectOnFirstRank(backend_, gang_, engine_->unique_shard(id),
+                            inputs_.table.all[id].size());
 }
 
 }  // namespace octet

@@ -10,12 +10,14 @@
 
 namespace octet {
 
-// A job's steps on one device, in the terms of its spec.
+// A job's steps on one rank, in the terms of its spec. All ranks make the same calls.
 class Trainer {
  public:
-  // Plans the memory, allocates it and puts the first weights there. Both arguments outlive it.
+  // Plans the memory, allocates it and puts the first weights there. Inputs, back end and gang
+  // outlive it; a rank that is alone needs no gang.
   static absl::StatusOr<std::unique_ptr<Trainer>> Create(const Inputs& inputs, Backend& backend,
-                                                         const ProgressFn& progress);
+                                                         const ProgressFn& progress,
+                                                         Gang* gang = nullptr);
 
   const v1::TrainingPlan& plan() const { return plan_; }
   Engine& engine() { return *engine_; }
@@ -23,14 +25,21 @@ class Trainer {
   absl::StatusOr<v1::StepReport> Step(int64_t step);
   bool EvaluatesAfter(int64_t step) const;
   absl::StatusOr<double> Evaluate();
-  // Writes the model and its tokenizer into an empty folder.
+  // Writes the model and its tokenizer into an empty folder, on rank 0. The others meanwhile call
+  // ServeExport, which sends it one parameter after another.
   absl::Status Export(const std::filesystem::path& folder, const ProgressFn& progress);
+  absl::Status ServeExport();
 
  private:
-  Trainer(const Inputs& inputs, Backend& backend);
+  Trainer(const Inputs& inputs, Backend& backend, Gang* gang);
+
+  absl::StatusOr<Layout> AgreeOnLayout();
+  absl::StatusOr<std::vector<float>> Collect(ParameterId id);
 
   const Inputs& inputs_;
   Backend& backend_;
+  Gang alone_;
+  Gang& gang_;
   StepPlan steps_;
   Schedule schedule_;
   std::vector<int64_t> eval_samples_;

@@ -27,18 +27,29 @@ Operand Fp8Scales::Bind(int index, Operand operand) const {
   return operand;
 }
 
-absl::StatusOr<Fp8Health> Fp8Scales::Advance() {
-  OCTET_RETURN_IF_ERROR(backend_.Download(device_, host_.size() * sizeof(Fp8Scale), host_.data()));
-  Fp8Health health{.smallest_scale = std::numeric_limits<double>::infinity()};
+absl::StatusOr<std::vector<Fp8Scale>> Fp8Scales::Collect() const {
+  std::vector<Fp8Scale> records(host_.size());
+  OCTET_RETURN_IF_ERROR(
+      backend_.Download(device_, records.size() * sizeof(Fp8Scale), records.data()));
+  return records;
+}
+
+Fp8Health Fp8Scales::Advance(std::span<const Fp8Scale> records) {
   Fp8Scale total;
+  for (size_t i = 0; i < records.size(); ++i) {
+    const Fp8Scale& record = records[i];
+    float& amax = host_[i % host_.size()].amax;
+    if (std::isnan(record.amax) || record.amax > amax) amax = record.amax;
+    total.values += record.values;
+    total.saturated += record.saturated;
+    total.underflowed += record.underflowed;
+  }
+  Fp8Health health{.smallest_scale = std::numeric_limits<double>::infinity()};
   for (int index = 0; index < std::ssize(host_); ++index) {
     Fp8Scale& seen = host_[index];
     // A measured scale changes with each micro-batch; this is the smallest that it was.
     if (IsMeasured(index)) seen.Fit(seen.amax, target_);
     health.smallest_scale = std::min<double>(health.smallest_scale, seen.scale);
-    total.values += seen.values;
-    total.saturated += seen.saturated;
-    total.underflowed += seen.underflowed;
 
     std::vector<float>& history = history_[index];
     if (std::isfinite(seen.amax)) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "common/status.h"
@@ -26,8 +27,10 @@ class Fp8Scales {
   // `operand` with the scale of tensor `index`. One that is not FP8 comes back as it is.
   Operand Bind(int index, Operand operand) const;
 
-  // Ends a step: waits for its casts, and sets the scales of the next.
-  absl::StatusOr<Fp8Health> Advance();
+  // Waits for the step's casts, and returns this rank's record of each tensor.
+  absl::StatusOr<std::vector<Fp8Scale>> Collect() const;
+  // Ends a step and sets the scales of the next, from the records of all ranks end to end.
+  Fp8Health Advance(std::span<const Fp8Scale> records);
   // Puts back the state that the last Advance left, or the first state.
   void Restore();
 

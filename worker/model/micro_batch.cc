@@ -84,7 +84,9 @@ MicroBatch MicroBatchLoader::Load(const Dataset& dataset, std::span<const int64_
   }
 
   const int64_t rows = RoundUp(std::ssize(tokens), backend_.device().row_multiple());
-  const int64_t head_rows = RoundUp(std::ssize(labels), backend_.device().row_multiple());
+  // The head runs also without a target, since other ranks wait for its gradient.
+  const int64_t head_rows =
+      RoundUp(std::max<int64_t>(std::ssize(labels), 1), backend_.device().row_multiple());
   staged_.clear();
   MicroBatch batch = {
       .packing = {std::ssize(tokens), static_cast<int>(samples.size()),

@@ -22,6 +22,8 @@ struct Precision {
   DType weights = DType::kF32;
   DType gradients = DType::kF32;
   DType moments = DType::kF32;
+  // Between ranks: FP32, BF16, or E4M3 for the layers' matrices and BF16 for the others.
+  DType communication = DType::kF32;
 };
 
 }  // namespace octet

@@ -23,18 +23,13 @@ void AdamW::Start() {
   }
 }
 
-void AdamW::AddSquaredGradientNorm(double* total) {
-  for (const Entry& entry : entries_) {
-    backend_.AddSum(entry.target.gradient, Summand::kSquares, total);
-  }
-}
-
 void AdamW::Update(double learning_rate, double scale, double norm) {
   ++updates_;
   if (settings_.max_grad_norm > 0) scale *= std::min(1.0, settings_.max_grad_norm / (norm + 1e-6));
   const uint64_t step_key = RandomBits(settings_.seed, updates_);
   for (size_t index = 0; index < entries_.size(); ++index) {
     const Entry& entry = entries_[index];
+    if (entry.target.weight.size() == 0) continue;
     backend_.AdamW({
         .weight = entry.target.weight,
         .gradient = entry.target.gradient,
@@ -48,7 +43,7 @@ void AdamW::Update(double learning_rate, double scale, double norm) {
         .second_correction = static_cast<float>(1 / (1 - std::pow(settings_.beta2, updates_))),
         .epsilon = static_cast<float>(settings_.epsilon),
         .weight_decay = entry.target.is_vector ? 0 : static_cast<float>(settings_.weight_decay),
-        .rounding_key = RandomBits(step_key, index),
+        .rounding_key = KeyFrom(RandomBits(step_key, index), entry.target.offset),
     });
   }
 }

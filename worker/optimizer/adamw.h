@@ -22,8 +22,10 @@ struct AdamWSettings {
 class AdamW {
  public:
   struct Target {
+    // This rank's values of a parameter, if any, and the position of the first in the whole.
     Tensor weight;
     Tensor gradient;
+    int64_t offset = 0;
     // Norm weights and biases do not decay, and have FP32 moments.
     bool is_vector = false;
   };
@@ -33,8 +35,6 @@ class AdamW {
 
   // Once, before the first update.
   void Start();
-  // `total` is on the device.
-  void AddSquaredGradientNorm(double* total);
   // The gradient is the stored one times `scale`, and then has the norm `norm`.
   void Update(double learning_rate, double scale, double norm);
 

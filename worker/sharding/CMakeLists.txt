@@ -1,1 +1,4 @@
-octet_library(octet_sharding SOURCES local_weights.cc DEPS octet_model)
+octet_library(octet_sharding
+  SOURCES collect.cc gang.cc gather_cache.cc placement.cc resharder.cc sharded_gradients.cc
+          sharded_weights.cc step_timing.cc strategy.cc
+  DEPS octet_model)

@@ -83,7 +83,7 @@ void Rig::Write(ParameterId id, const std::vector<float>& values) const {
 
 namespace {
 
-std::vector<float> Joined(const Rig& rig, const Tensor& (Engine::*tensor)(ParameterId) const) {
+std::vector<float> Joined(const Rig& rig, Tensor (Engine::*tensor)(ParameterId) const) {
   std::vector<float> all;
   for (ParameterId id = 0; id < std::ssize(rig.table.all); ++id) {
     const std::vector<float> values = rig.Read((*rig.engine.*tensor)(id));

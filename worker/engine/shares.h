@@ -1,0 +1,36 @@
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "worker/data/dataset.h"
+#include "worker/engine/layout.h"
+
+namespace octet {
+
+// One rank's micro-batches of a pass over `samples`. All ranks get equally many, of which some may
+// be empty, and about equal numbers of tokens in each round and in all.
+std::vector<std::vector<int64_t>> ShareOf(int rank, const Dataset& dataset,
+                                          std::span<const int64_t> samples, const Layout& layout);
+
+// A dataset's samples with no targets. A rank with an empty micro-batch runs one of the step's
+// samples in this form: it then joins every collective, adds zero to every gradient, and shows the
+// FP8 scales nothing that the sample's own rank does not.
+class WithoutTargets final : public Dataset {
+ public:
+  explicit WithoutTargets(const Dataset& dataset) : dataset_(dataset) {}
+
+  int64_t size() const override { return dataset_.size(); }
+  int32_t Length(int64_t sample) const override { return dataset_.Length(sample); }
+  void Read(int64_t sample, std::span<int32_t> input_ids,
+            std::span<int32_t> labels) const override {
+    dataset_.Read(sample, input_ids, labels);
+    std::ranges::fill(labels.first(Length(sample)), kIgnoredLabel);
+  }
+
+ private:
+  const Dataset& dataset_;
+};
+
+}  // namespace octet

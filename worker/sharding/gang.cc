@@ -1,0 +1,123 @@
+#include "worker/sharding/gang.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "worker/sharding/test_fault.h"
+
+namespace octet {
+namespace {
+
+constexpr const char* kCollectivePayload = "octet/collective";
+
+// Communicators keep Unavailable for what went wrong between ranks.
+absl::Status Tagged(absl::Status status) {
+  if (absl::IsUnavailable(status)) status.SetPayload(kCollectivePayload, {});
+  return status;
+}
+
+}  // namespace
+
+bool IsCollectiveFailure(const absl::Status& status) {
+  return status.GetPayload(kCollectivePayload).has_value();
+}
+
+absl::StatusOr<std::unique_ptr<Gang>> Gang::Join(Backend& backend, const Grid& grid, int rank,
+                                                 Membership membership) {
+  auto gang = std::make_unique<Gang>(backend);
+  gang->grid_ = grid;
+  gang->rank_ = rank;
+  if (gang->alone()) return gang;
+
+  for (const int group : {0, 1}) {
+    Membership::Group& members = membership.groups.emplace_back();
+    members.name = absl::StrCat(group, "-", grid.Member(group, rank, 0));
+    members.index = grid.IndexInGroup(group, rank);
+    for (int index = 0; index < grid.GroupSize(group); ++index) {
+      members.ranks.push_back(grid.Member(group, rank, index));
+    }
+  }
+  membership.give_up = [give_up = membership.give_up](const absl::Status& status) {
+    give_up(Tagged(status));
+  };
+  OCTET_ASSIGN_OR_RETURN(gang->exchange_room_, backend.Allocate(kExchangeBytes));
+  absl::StatusOr<std::unique_ptr<Communicator>> communicator = backend.Connect(membership);
+  if (!communicator.ok()) return Tagged(communicator.status());
+  gang->communicator_ = *std::move(communicator);
+  gang->overlaps_ = !HasTestFault("no_overlap");
+  return gang;
+}
+
+absl::StatusOr<std::vector<std::string>> Gang::ExchangeBytes(std::string_view own) {
+  if (alone()) return std::vector{std::string(own)};
+  std::vector<std::string> all(grid_.ranks());
+  const size_t piece = kExchangeBytes / grid_.ranks() / 16 * 16;
+  for (size_t begin = 0; begin < own.size(); begin += piece) {
+    OCTET_RETURN_IF_ERROR(ExchangePiece(own.substr(begin, piece), all));
+  }
+  return all;
+}
+
+absl::Status Gang::ExchangePiece(std::string_view own, std::vector<std::string>& all) {
+  const int64_t stride = RoundUp(std::ssize(own), 16);
+  const int64_t bytes = stride * grid_.ranks();
+  const auto shard = [&](Depth depth) {
+    return static_cast<char*>(exchange_room_.get()) +
+           bytes / grid_.Shards(depth) * grid_.ShardOf(rank_, depth);
+  };
+  backend_.Upload(own.data(), std::ssize(own), shard(kOverAll));
+  FollowBackend();
+  for (const int group : {1, 0}) {
+    if (grid_.GroupSize(group) == 1) continue;
+    communicator_->AllGather(group, shard(group + 1), shard(group),
+                             bytes / grid_.Shards(group + 1));
+  }
+  Await(Mark());
+  OCTET_RETURN_IF_ERROR(Synchronize());
+  std::string host(bytes, 0);
+  OCTET_RETURN_IF_ERROR(backend_.Download(shard(kWhole), bytes, host.data()));
+  for (int rank = 0; rank < grid_.ranks(); ++rank) {
+    all[rank].append(host, stride * grid_.ShardOf(rank, kOverAll), own.size());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Gang::Synchronize() {
+  if (alone()) return absl::OkStatus();
+  OCTET_RETURN_IF_ERROR(Tagged(communicator_->Synchronize()));
+  // An exchange's collectives come last, and have no entry.
+  for (const float seconds : communicator_->TakeSeconds()) {
+    if (timed_ < transfers_.size()) transfers_[timed_++].seconds = seconds;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Transfer>> Gang::TakeTransfers() {
+  OCTET_RETURN_IF_ERROR(Synchronize());
+  timed_ = 0;
+  return std::exchange(transfers_, {});
+}
+
+Gang::Ticket Gang::Mark() {
+  const Ticket ticket = communicator_->Mark();
+  if (!overlaps_) Await(ticket);
+  return ticket;
+}
+
+void Gang::Await(Ticket ticket) {
+  if (ticket <= awaited_) return;
+  awaited_ = ticket;
+  timeline_.During(&RankSeconds::wait, [&] { communicator_->Await(ticket); });
+}
+
+void Gang::AllGather(int group, const void* send, void* receive, int64_t bytes) {
+  transfers_.push_back({Collective::kAllGather, group, bytes * (grid_.GroupSize(group) - 1)});
+  communicator_->AllGather(group, send, receive, bytes);
+}
+
+void Gang::AllToAll(int group, const void* send, int64_t stride, void* receive, int64_t bytes) {
+  transfers_.push_back({Collective::kReduceScatter, group, bytes * (grid_.GroupSize(group) - 1)});
+  communicator_->AllToAll(group, send, stride, receive, bytes);
+}
+
+}  // namespace octet
