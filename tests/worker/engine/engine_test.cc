@@ -278,7 +278,7 @@ TEST(Fp8Scales, ADelayedScaleFitsTheLargestValueOfItsHistory) {
   const auto step = [&](float large, float small) {
     float values[] = {large, small};
     Cpu().Cast({values, DType::kF32, 1, 2}, scales.Bind(0, codes));
-    return scales.Advance().value();
+    return scales.Advance(scales.Collect().value());
   };
   EXPECT_EQ(step(7, 0).smallest_scale, 224 / 7);
   const Fp8Health jump = step(28, 1e-6);
