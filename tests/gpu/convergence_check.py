@@ -110,11 +110,11 @@ def job_spec(run: str, args: argparse.Namespace, scratch: Path, output: Path) ->
     }
 
 
-def train(run: str, args: argparse.Namespace, scratch: Path) -> dict[str, Any] | None:
-    output = scratch / run.replace(":", "-seed-")
+def run_job(spec: dict[str, Any], args: argparse.Namespace, scratch: Path) -> list[dict[str, Any]]:
+    """Returns the lines of metrics.jsonl, or none if the job failed."""
+    output = Path(spec["output_dir"])
     job = output.with_suffix(".yaml")
-    job.write_text(json.dumps(job_spec(run, args, scratch, output)))
-    started = time.monotonic()
+    job.write_text(json.dumps(spec))
     result = subprocess.run(
         [args.bin.resolve() / "octet", "run", job],
         env={"OCTET_CACHE": str(scratch / "cache"), **os.environ},
@@ -124,11 +124,35 @@ def train(run: str, args: argparse.Namespace, scratch: Path) -> dict[str, Any] |
         check=False,
     )
     if result.returncode != 0:
-        print(f"{run} ended with status {result.returncode}:\n{result.stdout[-2000:]}", flush=True)
+        print(f"{job} ended with status {result.returncode}:\n{result.stdout[-2000:]}", flush=True)
+        return []
+    return [json.loads(line) for line in (output / "metrics.jsonl").read_text().splitlines()]
+
+
+def exported_loss(spec: dict[str, Any], args: argparse.Namespace, scratch: Path) -> float | None:
+    """The held-out loss of the run's export in BF16, which is how the model will be used."""
+    output = Path(spec["output_dir"])
+    changes = {
+        "output_dir": str(output / "again"),
+        "model": {"path": str(output / "model")},
+        "training": {"steps": 1, "batch_samples": 8, "micro_batch_tokens": args.micro_batch_tokens},
+        "optimizer": {"learning_rate": 0},
+        "precision": VARIANTS[BASELINE],
+    }
+    steps = run_job(spec | changes, args, scratch)
+    return steps[-1]["eval_loss"] if steps else None
+
+
+def train(run: str, args: argparse.Namespace, scratch: Path) -> dict[str, Any] | None:
+    output = scratch / run.replace(":", "-seed-")
+    spec = job_spec(run, args, scratch, output)
+    started = time.monotonic()
+    if not (steps := run_job(spec, args, scratch)):
         return None
-    metrics = output / "metrics.jsonl"
-    shutil.copy(metrics, args.results.with_name(f"{args.results.stem}-{output.name}.jsonl"))
-    steps = [json.loads(line) for line in metrics.read_text().splitlines()]
+    log = args.results.with_name(f"{args.results.stem}-{output.name}.jsonl")
+    shutil.copy(output / "metrics.jsonl", log)
+    is_baseline = run.startswith(f"{BASELINE}:")
+    export = {} if is_baseline else {"exported_loss": exported_loss(spec, args, scratch)}
     shutil.rmtree(output)
     eval_loss = steps[-1].get("eval_loss")
     if eval_loss is None or not math.isfinite(eval_loss):
@@ -136,6 +160,7 @@ def train(run: str, args: argparse.Namespace, scratch: Path) -> dict[str, Any] |
         return None
     return {
         "eval_loss": eval_loss,
+        **export,
         "steps": len(steps),
         "tokens": sum(step["tokens"] for step in steps),
         "skipped_steps": sum(step["skipped"] for step in steps),
