@@ -29,10 +29,12 @@ void Product(const ProductArgs& args) {
     const int64_t row = by_rows ? first : 0;
     const int64_t col = by_rows ? 0 : first;
     cblas_sgemm(CblasRowMajor, args.left.transposed ? CblasTrans : CblasNoTrans,
-                args.right.transposed ? CblasNoTrans : CblasTrans, by_rows ? count : args.out.rows, by_rows ? args.out.cols : count,
-                args.left.depth(), inverse(args.left) * inverse(args.right), args.left.transposed ? left.data() + row : left.row(row),
-                args.left.matrix.cols, args.right.transposed ? right.data() + col : right.row(col), args.right.matrix.cols, args.addend ? 1 : 0,
-                out.row(row) + col, args.out.cols);
+                args.right.transposed ? CblasNoTrans : CblasTrans, by_rows ? count : args.out.rows,
+                by_rows ? args.out.cols : count, args.left.depth(),
+                inverse(args.left) * inverse(args.right),
+                args.left.transposed ? left.data() + row : left.row(row), args.left.matrix.cols,
+                args.right.transposed ? right.data() + col : right.row(col), args.right.matrix.cols,
+                args.addend ? 1 : 0, out.row(row) + col, args.out.cols);
   }
   out.Store(args.out);
 }

@@ -77,7 +77,8 @@ class OperandWriter {
     // Saturation is rare, and these kernels have few instructions to spare.
     if (largest * scale_ > SaturationThreshold(kFormat)) [[unlikely]] {
 #pragma unroll
-      for (int i = 0; i < kVector; ++i) saturated_ += fabsf(values[i]) > SaturationThreshold(kFormat);
+      for (int i = 0; i < kVector; ++i)
+        saturated_ += fabsf(values[i]) > SaturationThreshold(kFormat);
     }
   }
 

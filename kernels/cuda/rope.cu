@@ -5,10 +5,9 @@ namespace octet::cuda {
 namespace {
 
 // Eight values turned against their partners half a head away: own * cos + sign * partner * sin.
-__device__ Floats Turn(const Rotation& rotation, int position, int pair, float sign, const Floats& own,
-                       const Floats& partner) {
-  const float* angles =
-      At<float>(rotation.table, position, pair);
+__device__ Floats Turn(const Rotation& rotation, int position, int pair, float sign,
+                       const Floats& own, const Floats& partner) {
+  const float* angles = At<float>(rotation.table, position, pair);
   const Floats cosines = Load(angles).Unpack();
   const Floats sines = Load(angles + rotation.shape.head_dim / 2).Unpack();
   Floats turned;
@@ -47,7 +46,7 @@ __global__ void __launch_bounds__(kThreads) ForwardKernel(const __grid_constant_
   const Bf16* source = At<Bf16>(args.qkv, row, col);
   const Packed<Bf16> halves[] = {LoadIf(live, source), LoadIf(live, source + half)};
   const int position = args.rotation.packing.positions.as<int32_t>()[row];
-Floats first = halves[0].Unpack();
+  Floats first = halves[0].Unpack();
   Floats second = halves[1].Unpack();
   if (live && args.bias) {
     const Floats first_bias = Load(args.bias.as<float>() + col).Unpack();
@@ -69,7 +68,8 @@ Floats first = halves[0].Unpack();
 }
 
 template <Output kOutput>
-__global__ void __launch_bounds__(kThreads, 3) BackwardKernel(const __grid_constant__ RopeBackwardArgs args, float* partials) {
+__global__ void __launch_bounds__(kThreads, 3)
+    BackwardKernel(const __grid_constant__ RopeBackwardArgs args, float* partials) {
   const AttentionShape& shape = args.rotation.shape;
   const Patch patch(args.d_qkv.rows(), args.d_qkv.cols());
   const auto [source, col, rotated] = Place(args.d_rotated, patch.col);
@@ -93,7 +93,8 @@ __global__ void __launch_bounds__(kThreads, 3) BackwardKernel(const __grid_const
   if (rotated) {
 #pragma unroll
     for (int i = 0; i < kPatchRows; ++i) {
-      values[i] = Turn(args.rotation, positions[i], col % half, first_half ? 1 : -1, values[i], partner[i].Unpack());
+      values[i] = Turn(args.rotation, positions[i], col % half, first_half ? 1 : -1, values[i],
+                       partner[i].Unpack());
     }
   }
 
@@ -102,7 +103,6 @@ __global__ void __launch_bounds__(kThreads, 3) BackwardKernel(const __grid_const
   Floats sums = {};
 #pragma unroll
   for (int i = 0; i < kPatchRows; ++i) {
-    
 #pragma unroll
     for (int j = 0; j < kVector; ++j) sums[j] += values[i][j];
     codes[i] = writer.Put(patch.Inside(i), patch.row + i, patch.col, values[i]);
