@@ -316,7 +316,8 @@ def narrow_gradient_errors(folder: Path, rows: list[Row]) -> list[float]:
         use_linear_layers(model)
         if fp8:
             use_fp8(model, emulate=True)
-        parts = [torch.autograd.grad(token_losses(model, r).sum(), model.parameters()) for r in rows]
+        weights = list(model.parameters())
+        parts = [torch.autograd.grad(token_losses(model, row).sum(), weights) for row in rows]
         return torch.stack([torch.cat([g.flatten().float() for g in p]) for p in parts]).sum(0)
 
     exact = gradient(torch.float32)
