@@ -117,6 +117,18 @@ TEST(Engine, EachTokensLossIsThatOfTransformersAloneAndAfterANeighbour) {
   }
 }
 
+TEST(Engine, Gpt2StartsTheProductsThatAddToTheResidualSmaller) {
+  const Rig rig(Cpu(), GoldenConfig("gpt2"), Holding(16));
+  const auto deviation = [&](ParameterId id) {
+    const std::vector<float> values = rig.Read(rig.engine->weight(id));
+    return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0) /
+                     values.size());
+  };
+  // Two layers add to it four times.
+  EXPECT_NEAR(deviation(rig.table.layers[1].gate_up), 0.02, 0.001);
+  EXPECT_NEAR(deviation(rig.table.layers[1].down), 0.02 / std::sqrt(4), 0.001);
+}
+
 TEST(Engine, AnEosThatIsAlsoThePadTokenIsATarget) {
   ModelConfig config = GoldenConfig("llama2");
   config.pad_token_id = 2;
