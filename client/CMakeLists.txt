@@ -1,6 +1,6 @@
 octet_library(octet_client
-  SOURCES cluster.cc commands.cc console.cc doctor.cc embedded_cluster.cc exit_status.cc follow.cc
-          interrupt.cc job_json.cc render.cc run.cc text.cc
+  SOURCES cluster.cc commands.cc console.cc doctor.cc embedded_cluster.cc execute.cc exit_status.cc
+          follow.cc interrupt.cc job_json.cc local_workers.cc probe.cc render.cc text.cc
   DEPS octet_api octet_rpc octet_spec)
 
 add_executable(octet main.cc)

@@ -16,6 +16,7 @@ namespace octet::client {
 namespace {
 
 using JobStub = v1::JobService::Stub;
+using NodeStub = v1::NodeService::Stub;
 
 // How long a server may be away: for a single call, long enough for one that is just starting, and
 // for a stream, long enough for its machine to boot.
@@ -41,6 +42,7 @@ absl::Status Cluster::Retry(Kind kind, const Attempt& attempt) const {
   const Clock::duration patience = kind == Kind::kStream ? kStreamPatience : kCallPatience;
   Clock::time_point give_up = options_.deadline.value_or(Clock::now() + patience);
   while (true) {
+    if (options_.stop.stop_requested()) return absl::CancelledError("interrupted");
     const std::unique_ptr<grpc::ClientContext> context = connection_.NewContext();
     if (kind == Kind::kUnary) {
       const Clock::time_point latest = Clock::now() + kCallTimeout;
@@ -78,9 +80,11 @@ absl::Status Cluster::Call(Method method, const Request& request, Response& resp
   });
 }
 
-absl::StatusOr<v1::SubmitJobResponse> Cluster::Submit(const v1::JobSpec& spec) const {
+absl::StatusOr<v1::SubmitJobResponse> Cluster::Submit(const v1::JobSpec& spec,
+                                                      const v1::Task& task) const {
   v1::SubmitJobRequest request;
   *request.mutable_spec() = spec;
+  *request.mutable_task() = task;
   // A retry after a lost answer must not queue the job again.
   request.set_request_id(NewSecret());
   v1::SubmitJobResponse response;
@@ -119,6 +123,29 @@ absl::StatusOr<v1::Job> Cluster::Cancel(const std::string& id) const {
   return response.job();
 }
 
+absl::Status Cluster::Delete(const std::string& id) const {
+  v1::DeleteJobRequest request;
+  request.set_job_id(id);
+  v1::DeleteJobResponse response;
+  return Call<v1::JobService>(&JobStub::DeleteJob, request, response);
+}
+
+absl::StatusOr<v1::Node> Cluster::Drain(const std::string& name) const {
+  v1::DrainNodeRequest request;
+  request.set_name(name);
+  v1::DrainNodeResponse response;
+  OCTET_RETURN_IF_ERROR(Call<v1::NodeService>(&NodeStub::DrainNode, request, response));
+  return response.node();
+}
+
+absl::StatusOr<v1::Node> Cluster::Undrain(const std::string& name) const {
+  v1::UndrainNodeRequest request;
+  request.set_name(name);
+  v1::UndrainNodeResponse response;
+  OCTET_RETURN_IF_ERROR(Call<v1::NodeService>(&NodeStub::UndrainNode, request, response));
+  return response.node();
+}
+
 absl::StatusOr<v1::ListJobsResponse> Cluster::Jobs() const {
   v1::ListJobsRequest request;
   v1::ListJobsResponse all;
@@ -136,7 +163,7 @@ absl::StatusOr<v1::ListNodesResponse> Cluster::Nodes() const {
   v1::ListNodesResponse all;
   do {
     v1::ListNodesResponse page;
-    OCTET_RETURN_IF_ERROR(Call<v1::NodeService>(&v1::NodeService::Stub::ListNodes, request, page));
+    OCTET_RETURN_IF_ERROR(Call<v1::NodeService>(&NodeStub::ListNodes, request, page));
     all.mutable_nodes()->MergeFrom(page.nodes());
     request.set_page_token(page.next_page_token());
   } while (!request.page_token().empty());

@@ -32,10 +32,14 @@ class Cluster {
 
   static absl::StatusOr<Cluster> Connect(Options options);
 
-  absl::StatusOr<v1::SubmitJobResponse> Submit(const v1::JobSpec& spec) const;
+  absl::StatusOr<v1::SubmitJobResponse> Submit(const v1::JobSpec& spec,
+                                               const v1::Task& task = {}) const;
   // By its id, or by a start of it that no other job shares.
   absl::StatusOr<v1::Job> Find(const std::string& id) const;
   absl::StatusOr<v1::Job> Cancel(const std::string& id) const;
+  absl::Status Delete(const std::string& id) const;
+  absl::StatusOr<v1::Node> Drain(const std::string& name) const;
+  absl::StatusOr<v1::Node> Undrain(const std::string& name) const;
 
   // All pages in one.
   absl::StatusOr<v1::ListJobsResponse> Jobs() const;

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/cluster.h"
 #include "client/console.h"
+#include "client/execute.h"
 #include "client/follow.h"
 #include "client/interrupt.h"
 #include "client/job_json.h"
@@ -45,7 +46,23 @@ absl::StatusOr<v1::Job> AwaitEnd(const Cluster& cluster, const v1::Job& job,
   return ended;
 }
 
+absl::StatusOr<ExitStatus> SetDrained(const Arguments& arguments, bool drained) {
+  Console console;
+  OCTET_ASSIGN_OR_RETURN(const Cluster cluster, Connect(arguments, console));
+  OCTET_ASSIGN_OR_RETURN(const v1::Node node,
+                         drained ? cluster.Drain(arguments.node) : cluster.Undrain(arguments.node));
+  std::cout << (arguments.json ? ToJson(node) + "\n" : RenderDraining(node));
+  return ExitStatus::kDone;
+}
+
 }  // namespace
+
+absl::StatusOr<ExitStatus> Run(const Arguments& arguments) {
+  OCTET_ASSIGN_OR_RETURN(const v1::JobSpec spec, LoadSpec(arguments.job, arguments.overrides));
+  Console console;
+  OCTET_ASSIGN_OR_RETURN(const v1::Job job, TrainHere(arguments, spec, console));
+  return ReportOutcome(job, arguments.json, console);
+}
 
 absl::StatusOr<ExitStatus> Submit(const Arguments& arguments) {
   OCTET_ASSIGN_OR_RETURN(const v1::JobSpec spec, LoadSpec(arguments.job, arguments.overrides));
@@ -84,11 +101,12 @@ absl::StatusOr<ExitStatus> Watch(const Arguments& arguments) {
   } else if (!HasEnded(job)) {
     console.Print(RenderLiveLine(job));
   }
+  ProgressView view(console);
   const auto show = [&](const v1::WatchJobResponse& update) {
     if (arguments.json) {
       std::cout << UpdateJson(update) << std::flush;
     } else {
-      ShowUpdate(update, console);
+      view.Show(update);
     }
     return absl::OkStatus();
   };
@@ -127,7 +145,7 @@ absl::StatusOr<ExitStatus> Cancel(const Arguments& arguments) {
   OCTET_ASSIGN_OR_RETURN(const Cluster cluster, Connect(arguments, console));
   OCTET_ASSIGN_OR_RETURN(v1::Job job, cluster.Find(arguments.job));
   OCTET_ASSIGN_OR_RETURN(job, cluster.Cancel(job.id()));
-  // Once the job has ended, its slot and its output folder are free for the next command.
+  // Once the job has ended, its slots and its output folder are free for the next command.
   if (!HasEnded(job)) {
     OCTET_ASSIGN_OR_RETURN(job, AwaitEnd(cluster, job, IgnoreUpdate));
   }
@@ -135,6 +153,28 @@ absl::StatusOr<ExitStatus> Cancel(const Arguments& arguments) {
   std::cout << (arguments.json ? JobJson(job)
                                : absl::StrCat(PlainText(job.id()), verdict, StateName(job), "\n"));
   return ExitStatus::kDone;
+}
+
+absl::StatusOr<ExitStatus> Delete(const Arguments& arguments) {
+  Console console;
+  OCTET_ASSIGN_OR_RETURN(const Cluster cluster, Connect(arguments, console));
+  OCTET_ASSIGN_OR_RETURN(const v1::Job job, cluster.Find(arguments.job));
+  // It is gone already if the call was repeated after a lost answer.
+  if (absl::Status status = cluster.Delete(job.id()); !absl::IsNotFound(status)) {
+    OCTET_RETURN_IF_ERROR(status);
+  }
+  std::cout << (arguments.json
+                    ? JobJson(job)
+                    : PlainText(absl::StrCat(job.id(), " is deleted; ", job.spec().output_dir(),
+                                             " is left as it is")) +
+                          "\n");
+  return ExitStatus::kDone;
+}
+
+absl::StatusOr<ExitStatus> Drain(const Arguments& arguments) { return SetDrained(arguments, true); }
+
+absl::StatusOr<ExitStatus> Undrain(const Arguments& arguments) {
+  return SetDrained(arguments, false);
 }
 
 absl::StatusOr<ExitStatus> Nodes(const Arguments& arguments) {

@@ -18,7 +18,12 @@ struct Arguments {
   std::string job;
   std::vector<std::string> overrides;
   rpc::ConnectionOptions connection;
+  // Whether --server or OCTET_SERVER was given.
+  bool names_server = false;
+  std::string node;
   std::string metrics_listen;
+  int workers = 1;
+  int ranks_per_gpu = 1;
   std::optional<double> timeout_seconds;
   bool follow = false;
   bool json = false;
@@ -32,7 +37,10 @@ absl::StatusOr<ExitStatus> Watch(const Arguments& arguments);
 absl::StatusOr<ExitStatus> Logs(const Arguments& arguments);
 absl::StatusOr<ExitStatus> Wait(const Arguments& arguments);
 absl::StatusOr<ExitStatus> Cancel(const Arguments& arguments);
+absl::StatusOr<ExitStatus> Delete(const Arguments& arguments);
 absl::StatusOr<ExitStatus> Nodes(const Arguments& arguments);
+absl::StatusOr<ExitStatus> Drain(const Arguments& arguments);
+absl::StatusOr<ExitStatus> Undrain(const Arguments& arguments);
 absl::StatusOr<ExitStatus> Doctor(const Arguments& arguments);
 
 }  // namespace octet::client

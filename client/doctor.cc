@@ -1,40 +1,12 @@
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <iostream>
 
-#include "absl/strings/str_cat.h"
 #include "client/commands.h"
+#include "client/probe.h"
 #include "client/render.h"
-#include "common/child_process.h"
 #include "common/spec/json.h"
 #include "common/version.h"
 
 namespace octet::client {
-namespace {
-
-// A driver that has hung must not hang the command that is meant to say so.
-constexpr std::chrono::seconds kProbeTimeout{120};
-
-absl::StatusOr<v1::Probe> ProbeMachine() {
-  OCTET_ASSIGN_OR_RETURN(const std::filesystem::path rank, FindSiblingProgram("octet-rank"));
-  const Descriptor answer(memfd_create("probe", MFD_CLOEXEC));
-  if (answer.get() < 0) return FileError("create", "a file in memory");
-  const ChildProcess::Options options{
-      .program = rank, .arguments = {"--probe"}, .descriptors = {{STDOUT_FILENO, answer.get()}}};
-  OCTET_ASSIGN_OR_RETURN(const std::unique_ptr<ChildProcess> child, ChildProcess::Spawn(options));
-
-  const std::optional<Exit> exit = child->WaitFor(kProbeTimeout);
-  v1::Probe probe;
-  lseek(answer.get(), 0, SEEK_SET);
-  if (exit && exit->status == 0 && probe.ParseFromFileDescriptor(answer.get())) return probe;
-  return absl::InternalError(
-      absl::StrCat(rank.string(), " --probe ", exit ? exit->ToString() : "hung",
-                   " and gave no answer; check the driver with nvidia-smi, and the program's "
-                   "libraries with ldd"));
-}
-
-}  // namespace
 
 absl::StatusOr<ExitStatus> Doctor(const Arguments& arguments) {
   OCTET_ASSIGN_OR_RETURN(const v1::Probe probe, ProbeMachine());

@@ -8,6 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "client/exit_status.h"
 #include "client/secret.h"
@@ -19,7 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr char kAnyLoopbackPort[] = "127.0.0.1:0";
-// For the worker to end its rank, which may have a GPU's memory to give back.
+// For a worker to end its ranks, which may have a GPU's memory to give back.
 constexpr std::chrono::seconds kStopPatience{15};
 
 // Only its owner may enter it.
@@ -42,12 +43,19 @@ absl::StatusOr<std::unique_ptr<EmbeddedCluster>> EmbeddedCluster::Start(const Op
   std::unique_ptr<EmbeddedCluster> cluster(new EmbeddedCluster);
   OCTET_ASSIGN_OR_RETURN(cluster->folder_, MakePrivateFolder());
   OCTET_RETURN_IF_ERROR(cluster->StartServer(options));
-  OCTET_RETURN_IF_ERROR(cluster->StartWorker(options));
+  for (size_t index = 0; index < options.workers.size(); ++index) {
+    OCTET_RETURN_IF_ERROR(cluster->StartWorker(options, index));
+  }
   return cluster;
 }
 
 EmbeddedCluster::~EmbeddedCluster() {
-  if (worker_.process) worker_.process->Terminate(kStopPatience);
+  for (const Daemon& worker : workers_) {
+    if (worker.process) worker.process->Signal(SIGTERM);
+  }
+  for (const Daemon& worker : workers_) {
+    if (worker.process) worker.process->Terminate(kStopPatience);
+  }
   // Its state is thrown away, so it has nothing to finish.
   if (server_.process) server_.process->Terminate(std::chrono::milliseconds(0));
   std::error_code ignored;
@@ -55,6 +63,7 @@ EmbeddedCluster::~EmbeddedCluster() {
 }
 
 absl::Status EmbeddedCluster::StartServer(const Options& options) {
+  server_.log = folder_ / "server.log";
   connection_.token_file = folder_ / "client-token";
   OCTET_RETURN_IF_ERROR(WriteToken(connection_.token_file));
   OCTET_RETURN_IF_ERROR(WriteToken(folder_ / "worker-token"));
@@ -80,18 +89,23 @@ absl::Status EmbeddedCluster::StartServer(const Options& options) {
   return absl::OkStatus();
 }
 
-absl::Status EmbeddedCluster::StartWorker(const Options& options) {
-  ChildProcess::Options child{.arguments = {"--server", connection_.server, "--name", "local",
-                                            "--token-file", folder_ / "worker-token"}};
-  if (!options.use_gpus) child.arguments.emplace_back("--no-gpus");
-  return Launch(worker_, std::move(child), options.stop);
+absl::Status EmbeddedCluster::StartWorker(const Options& options, size_t index) {
+  // Ranks are given out in the order of the names.
+  const int digits = static_cast<int>(std::to_string(options.workers.size() - 1).size());
+  const std::string name =
+      options.workers.size() == 1 ? "local" : absl::StrFormat("local-%0*d", digits, index);
+  ChildProcess::Options child{.arguments = options.workers[index]};
+  child.arguments.insert(child.arguments.end(), {"--server", connection_.server, "--name", name,
+                                                 "--token-file", folder_ / "worker-token"});
+  workers_.push_back({.name = "octet-worker", .log = folder_ / (name + ".log")});
+  return Launch(workers_.back(), std::move(child), options.stop);
 }
 
 absl::Status EmbeddedCluster::Launch(Daemon& daemon, ChildProcess::Options child,
                                      const std::stop_source& stop) {
   OCTET_ASSIGN_OR_RETURN(child.program, FindSiblingProgram(daemon.name));
-  OCTET_ASSIGN_OR_RETURN(const Descriptor log, Descriptor::Open(folder_ / (daemon.name + ".log"),
-                                                                O_WRONLY | O_CREAT | O_APPEND));
+  OCTET_ASSIGN_OR_RETURN(const Descriptor log,
+                         Descriptor::Open(daemon.log, O_WRONLY | O_CREAT | O_APPEND));
   child.descriptors.try_emplace(STDOUT_FILENO, log.get());
   child.descriptors.try_emplace(STDERR_FILENO, log.get());
   // That token is for some other cluster.
@@ -105,16 +119,17 @@ absl::Status EmbeddedCluster::Launch(Daemon& daemon, ChildProcess::Options child
 }
 
 absl::Status EmbeddedCluster::CheckAlive() const {
-  for (const Daemon* daemon : {&server_, &worker_}) {
-    if (const std::optional<Exit> exit = daemon->process->WaitFor(std::chrono::milliseconds(0))) {
-      return DescribeEnd(*daemon, *exit);
-    }
-  }
-  return absl::OkStatus();
+  const auto check = [this](const Daemon& daemon) {
+    const std::optional<Exit> exit = daemon.process->WaitFor(std::chrono::milliseconds(0));
+    return exit ? DescribeEnd(daemon, *exit) : absl::OkStatus();
+  };
+  absl::Status status = check(server_);
+  for (const Daemon& worker : workers_) status.Update(check(worker));
+  return status;
 }
 
 absl::Status EmbeddedCluster::DescribeEnd(const Daemon& daemon, const Exit& exit) const {
-  std::string log = ReadFile(folder_ / (daemon.name + ".log")).value_or("");
+  std::string log = ReadFile(daemon.log).value_or("");
   absl::StripTrailingAsciiWhitespace(&log);
   const std::string last_line = log.substr(log.rfind('\n') + 1);
   if (exit.status == static_cast<int>(ExitStatus::kBadInput)) {

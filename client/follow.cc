@@ -9,14 +9,26 @@
 
 namespace octet::client {
 
-void ShowUpdate(const v1::WatchJobResponse& update, Console& console) {
+void ProgressView::Show(const v1::WatchJobResponse& update) {
   for (const v1::StepReport& step : update.steps()) {
     if (!step.has_eval_loss()) continue;
-    console.Print(absl::StrFormat("step %d/%d  loss %.4f  eval loss %.4f", step.step(),
-                                  update.job().plan().total_steps(), step.loss(),
-                                  step.eval_loss()));
+    console_.Print(absl::StrFormat("step %d/%d  loss %.4f  eval loss %.4f", step.step(),
+                                   update.job().plan().total_steps(), step.loss(),
+                                   step.eval_loss()));
   }
-  if (!HasEnded(update.job())) console.ShowLive(RenderLiveLine(update.job()));
+  ShowVerdict(update.job());
+  if (!HasEnded(update.job())) console_.ShowLive(RenderLiveLine(update.job()));
+}
+
+void ProgressView::ShowVerdict(const v1::Job& job) {
+  const int64_t patience = shown_cause_.empty() ? 5 : 20;
+  if (!job.has_bottleneck() || job.has_task()) return;
+  if (job.bottleneck().cause() != shown_cause_) {
+    if (job.step() - agreed_step_ < patience) return;
+    shown_cause_ = job.bottleneck().cause();
+    console_.Print("bottleneck: " + RenderBottleneck(job));
+  }
+  agreed_step_ = job.step();
 }
 
 ExitStatus ReportOutcome(const v1::Job& job, bool json, Console& console) {

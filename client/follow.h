@@ -6,8 +6,23 @@
 
 namespace octet::client {
 
-// Draws the live line, and prints the evaluations among the update's steps.
-void ShowUpdate(const v1::WatchJobResponse& update, Console& console);
+// Shows a job's updates, one after another.
+class ProgressView {
+ public:
+  explicit ProgressView(Console& console) : console_(console) {}
+
+  // Draws the live line, and prints the evaluations among the update's steps. It prints the verdict
+  // on the bottleneck once the steps have settled, and again when another cause has held a while.
+  void Show(const v1::WatchJobResponse& update);
+
+ private:
+  void ShowVerdict(const v1::Job& job);
+
+  Console& console_;
+  std::string shown_cause_;
+  // The last step at which the cause was the one that is shown.
+  int64_t agreed_step_ = 0;
+};
 
 // Reports a job that has ended: its result on standard output, or else why there is none on the
 // console.

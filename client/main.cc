@@ -25,6 +25,7 @@ class CommandLine {
   CommandLine() {
     if (const char* server = std::getenv("OCTET_SERVER"); server != nullptr && *server != '\0') {
       arguments_.connection.server = server;
+      arguments_.names_server = true;
     }
     app_.set_version_flag("--version", std::string("octet ") + Version());
     app_.require_subcommand(0, 1);
@@ -35,6 +36,12 @@ class CommandLine {
     CLI::App& run = AddVerb("run", "Train on this machine", Run);
     AddSpec(run);
     run.add_option("--metrics-listen", arguments_.metrics_listen, "Serve /metrics on HOST:PORT");
+    run.add_option("--workers", arguments_.workers,
+                   "Split the ranks over this many workers, each counted as a node")
+        ->check(CLI::Range(1, 64));
+    run.add_option("--test-ranks-per-gpu", arguments_.ranks_per_gpu,
+                   "Count each GPU this many times; slow, and only for tests")
+        ->check(CLI::Range(1, 64));
     AddSpec(AddClusterVerb("submit", "Queue a job on a cluster and print its id", Submit));
     AddClusterVerb("list", "List the jobs, newest first", List);
     AddJobVerb("status", "Show one job", Status);
@@ -47,7 +54,10 @@ class CommandLine {
             std::map<std::string, double>{{"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}}))
         ->type_name("TIME");
     AddJobVerb("cancel", "Stop a job", Cancel);
+    AddJobVerb("delete", "Forget a job that has ended, but keep its output", Delete);
     AddClusterVerb("nodes", "List the workers", Nodes);
+    AddNodeVerb("drain", "Give a worker no new jobs", Drain);
+    AddNodeVerb("undrain", "Give a drained worker jobs again", Undrain);
     AddVerb("doctor", "Check this machine's GPUs, driver and libraries", Doctor);
   }
 
@@ -101,6 +111,12 @@ class CommandLine {
     return verb;
   }
 
+  void AddNodeVerb(const char* name, const char* purpose, Command command) {
+    AddClusterVerb(name, purpose, command)
+        .add_option("NODE", arguments_.node, "The worker's name")
+        ->required();
+  }
+
   void AddSpec(CLI::App& verb) {
     verb.add_option("JOB", arguments_.job, "A job spec in YAML or JSON")->required();
     verb.add_option("--set", arguments_.overrides, "Override a field of the spec; may be repeated")
@@ -113,7 +129,8 @@ class CommandLine {
     app.add_option(
            "--server", connection.server,
            "The coordinator; default: $OCTET_SERVER, or " + std::string(rpc::kDefaultServerAddress))
-        ->type_name("HOST:PORT");
+        ->type_name("HOST:PORT")
+        ->each([this](const std::string& /*server*/) { arguments_.names_server = true; });
     app.add_option("--tls-ca", connection.tls_ca, "Use TLS, and trust this authority")
         ->type_name("FILE");
     app.add_option("--token-file", connection.token_file, "The token; default: $OCTET_TOKEN")

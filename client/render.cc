@@ -1,6 +1,7 @@
 #include "client/render.h"
 
 #include <cmath>
+#include <map>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -37,10 +38,19 @@ std::string Activity(const v1::Progress& progress) {
   return line;
 }
 
+// "a (GPUs 0,1), b (GPU 3)" or "a (2 CPU ranks), b (CPU)".
 std::string Placements(const v1::Job& job) {
-  return absl::StrJoin(job.placements(), ", ", [](std::string* out, const v1::Placement& slot) {
-    absl::StrAppend(out, slot.node(),
-                    slot.has_gpu() ? absl::StrCat(" (GPU ", slot.gpu(), ")") : " (CPU)");
+  std::map<std::string, std::vector<int>> nodes;
+  for (const v1::Placement& slot : job.placements()) nodes[slot.node()].push_back(slot.gpu());
+  return absl::StrJoin(nodes, ", ", [&](std::string* out, const auto& node) {
+    const auto& [name, gpus] = node;
+    if (job.placements(0).has_gpu()) {
+      absl::StrAppend(out, name, gpus.size() == 1 ? " (GPU " : " (GPUs ", absl::StrJoin(gpus, ","),
+                      ")");
+    } else {
+      absl::StrAppend(out, name,
+                      gpus.size() == 1 ? " (CPU)" : absl::StrCat(" (", gpus.size(), " CPU ranks)"));
+    }
   });
 }
 
@@ -81,6 +91,10 @@ std::string RenderLiveLine(const v1::Job& job) {
   return line;
 }
 
+std::string RenderBottleneck(const v1::Job& job) {
+  return absl::StrCat(job.bottleneck().cause(), " (", job.bottleneck().verdict(), ")");
+}
+
 std::string RenderResult(const v1::Job& job) {
   std::string text;
   if (job.has_last_step()) {
@@ -109,9 +123,13 @@ std::string RenderStatus(const v1::Job& job, int64_t now) {
   add(job.has_eval_loss(), "eval loss", Loss(job.eval_loss()));
   add(job.tokens_per_second() > 0, "speed", Speed(job));
   add(job.has_seconds_left(), "time left", FormatDuration(job.seconds_left()));
+  add(job.has_bottleneck(), "bottleneck", RenderBottleneck(job));
   add(true, "model", job.spec().model().path());
   add(job.has_plan(), "parameters", FormatCount(job.plan().parameters()));
   add(true, "compute", job.plan().spec().precision().compute());
+  add(job.placements_size() > 1, "sharding", job.plan().spec().sharding().strategy());
+  add(job.spec().resources().priority() != 0, "priority",
+      absl::StrCat(job.spec().resources().priority()));
   add(true, "placed on", Placements(job));
   add(job.attempt() > 0, "attempt", absl::StrCat(job.attempt()));
   add(true, "submitted", Age(job, now) + " ago");
@@ -136,13 +154,22 @@ std::string RenderNodes(const v1::ListNodesResponse& list) {
   std::vector<Row> rows = {
       {"NAME", "STATE", "VERSION", "FREE CPU SLOTS", "FREE GPUS", "JOBS", "GPU"}};
   for (const v1::Node& node : list.nodes()) {
-    rows.push_back({node.name(), node.up() ? "up" : "down", node.version(),
-                    absl::StrCat(node.free_cpu_slots(), "/", node.cpu_slots()),
+    rows.push_back({node.name(),
+                    absl::StrCat(node.up() ? "up" : "down", node.drained() ? ",drained" : ""),
+                    node.version(), absl::StrCat(node.free_cpu_slots(), "/", node.cpu_slots()),
                     absl::StrCat(node.free_gpus(), "/", node.gpus_size()),
                     node.job_ids().empty() ? "-" : absl::StrJoin(node.job_ids(), ","),
                     node.gpus().empty() ? node.gpu_problem() : node.gpus(0).name()});
   }
   return FormatTable(rows);
+}
+
+std::string RenderDraining(const v1::Node& node) {
+  std::string line = node.name() + (node.drained() ? " takes no new jobs" : " takes jobs");
+  if (node.drained() && !node.job_ids().empty()) {
+    absl::StrAppend(&line, "; it still runs ", absl::StrJoin(node.job_ids(), ", "));
+  }
+  return PlainText(line) + "\n";
 }
 
 std::string RenderProbe(const v1::Probe& probe) {

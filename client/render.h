@@ -16,12 +16,17 @@ std::string StateName(const v1::Job& job);
 // What the job is doing, with no line end: "step 40/200  loss 2.3100  21,000 tokens/s  15s left".
 std::string RenderLiveLine(const v1::Job& job);
 
+// The cause and the verdict, with no line end.
+std::string RenderBottleneck(const v1::Job& job);
+
 // What a job that succeeded has made.
 std::string RenderResult(const v1::Job& job);
 
 std::string RenderStatus(const v1::Job& job, int64_t now);
 std::string RenderJobs(const v1::ListJobsResponse& list, int64_t now);
 std::string RenderNodes(const v1::ListNodesResponse& list);
+// What follows from the node being drained or not.
+std::string RenderDraining(const v1::Node& node);
 std::string RenderProbe(const v1::Probe& probe);
 
 }  // namespace octet::client

@@ -1,6 +1,7 @@
 # The decisions, free of threads, clocks and I/O.
 octet_library(octet_server_core
-  SOURCES admission.cc core.cc lifecycle.cc metrics.cc scheduler.cc state.cc views.cc
+  SOURCES admission.cc bottleneck.cc core.cc gang.cc lifecycle.cc metrics.cc pools.cc scheduler.cc
+          state.cc timing.cc views.cc
   DEPS octet_api octet_base octet_spec absl::time prometheus-cpp::core)
 
 octet_library(octet_coordinator

@@ -12,8 +12,31 @@
 namespace octet::server {
 namespace {
 
-bool HasSpec(const v1::JobRecord& record, const v1::JobSpec& spec) {
-  return google::protobuf::util::MessageDifferencer::Equals(record.job().spec(), spec);
+bool Repeats(const v1::JobRecord& record, const v1::JobSpec& spec, const v1::Task& task) {
+  using google::protobuf::util::MessageDifferencer;
+  return MessageDifferencer::Equals(record.job().spec(), spec) &&
+         MessageDifferencer::Equals(record.job().task(), task);
+}
+
+absl::Status CheckCount(const char* what, int count, int most) {
+  if (count >= 1 && count <= most) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(what, " from 1 to ", most, ", not ", count));
+}
+
+absl::Status CheckTask(v1::Task task) {
+  const size_t bytes = task.ByteSizeLong();
+  task.DiscardUnknownFields();
+  if (task.ByteSizeLong() != bytes) {
+    return absl::InvalidArgumentError(
+        "this octet-server does not know that task; upgrade the server");
+  }
+  if (task.has_preview()) {
+    return CheckCount("a preview's samples number", task.preview().samples(), kMaxPreviewSamples);
+  }
+  if (task.has_bench()) {
+    return CheckCount("a benchmark's steps number", task.bench().steps(), kMaxBenchSteps);
+  }
+  return absl::OkStatus();
 }
 
 // `..` stays, because only a worker can tell where it leads after a link.
@@ -27,7 +50,8 @@ std::string NormalFolder(const std::filesystem::path& folder) {
 
 }  // namespace
 
-absl::StatusOr<v1::JobSpec> AdmitSpec(const v1::JobSpec& spec) {
+absl::StatusOr<v1::JobSpec> AdmitSpec(const v1::JobSpec& spec, const v1::Task& task) {
+  OCTET_RETURN_IF_ERROR(CheckTask(task));
   if (spec.ByteSizeLong() > kMaxSpecBytes) {
     return absl::InvalidArgumentError(
         absl::StrCat("the spec has ", spec.ByteSizeLong(), " bytes and the limit is ",
@@ -41,26 +65,30 @@ absl::StatusOr<v1::JobSpec> AdmitSpec(const v1::JobSpec& spec) {
   }
   OCTET_RETURN_IF_ERROR(ValidateSpec(admitted));
   admitted.set_output_dir(NormalFolder(admitted.output_dir()));
+  if (task.kind_case() != v1::Task::KIND_NOT_SET) admitted.mutable_resources()->set_ranks(1);
   return WithDefaults(std::move(admitted));
 }
 
 absl::StatusOr<const v1::JobRecord*> AdmitSubmit(const JobTable& jobs, const v1::JobSpec& spec,
+                                                 const v1::Task& task,
                                                  const std::string& request_id) {
   if (request_id.size() > kMaxRequestIdBytes) {
     return absl::InvalidArgumentError(
         absl::StrCat("request_id may have at most ", kMaxRequestIdBytes, " bytes"));
   }
   if (const v1::JobRecord* repeated = jobs.FindByRequest(request_id)) {
-    if (HasSpec(*repeated, spec)) return repeated;
+    if (Repeats(*repeated, spec, task)) return repeated;
     return absl::AlreadyExistsError(absl::StrCat("this request_id made job ", repeated->job().id(),
                                                  " from another spec; use a new request_id"));
   }
-  if (const v1::JobRecord* holder = jobs.FindByFolder(spec.output_dir())) {
-    if (HasSpec(*holder, spec) && !holder->stopping()) return holder;
-    return absl::AlreadyExistsError(absl::StrCat(
-        "output_dir ", spec.output_dir(), " is in use by job ", holder->job().id(),
-        holder->stopping() ? ", which is being cancelled; wait for it to end"
-                           : ", which has another spec; choose another folder or cancel that job"));
+  if (const v1::JobRecord* holder = jobs.FindByFolder(spec.output_dir());
+      holder != nullptr && task.kind_case() == v1::Task::KIND_NOT_SET) {
+    if (Repeats(*holder, spec, task) && !holder->cancelling()) return holder;
+    return absl::AlreadyExistsError(
+        absl::StrCat("output_dir ", spec.output_dir(), " is in use by job ", holder->job().id(),
+                     holder->cancelling()
+                         ? ", which is being cancelled; wait for it to end"
+                         : ", which has another spec; choose another folder or cancel that job"));
   }
   if (jobs.queued().size() >= kMaxQueuedJobs) {
     return absl::ResourceExhaustedError(absl::StrCat("the queue is full with ", kMaxQueuedJobs,
@@ -83,6 +111,11 @@ absl::Status AdmitWorker(const State& state, const v1::Hello& hello) {
 absl::Status UnknownJob(const std::string& id) {
   return absl::NotFoundError(absl::StrCat("there is no job `", absl::CEscape(id.substr(0, 64)),
                                           "`; `octet list` shows the jobs"));
+}
+
+absl::Status UnknownNode(const std::string& name) {
+  return absl::NotFoundError(absl::StrCat("there is no node `", absl::CEscape(name.substr(0, 64)),
+                                          "`; `octet nodes` shows the nodes"));
 }
 
 }  // namespace octet::server

@@ -12,16 +12,21 @@ namespace octet::server {
 inline constexpr size_t kMaxSpecBytes = 256 << 10;
 inline constexpr size_t kMaxRequestIdBytes = 128;
 inline constexpr size_t kMaxQueuedJobs = 20'000;
+inline constexpr int kMaxPreviewSamples = 1000;
+inline constexpr int kMaxBenchSteps = 10'000;
 
-// The spec as a job keeps it: checked, with defaults, and with one spelling of `output_dir`.
-absl::StatusOr<v1::JobSpec> AdmitSpec(const v1::JobSpec& spec);
+// The spec as a job keeps it: checked, with defaults, and with one spelling of `output_dir`. A
+// preview's or a benchmark's has one rank.
+absl::StatusOr<v1::JobSpec> AdmitSpec(const v1::JobSpec& spec, const v1::Task& task);
 
 // The job that a submit of this admitted spec repeats, or null when it asks for a new one.
 absl::StatusOr<const v1::JobRecord*> AdmitSubmit(const JobTable& jobs, const v1::JobSpec& spec,
+                                                 const v1::Task& task,
                                                  const std::string& request_id);
 
 absl::Status AdmitWorker(const State& state, const v1::Hello& hello);
 
 absl::Status UnknownJob(const std::string& id);
+absl::Status UnknownNode(const std::string& name);
 
 }  // namespace octet::server

@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <chrono>
 
 #include "common/daemon.h"
@@ -15,8 +16,9 @@ absl::Status Stopping() { return absl::UnavailableError("the server is stopping"
 
 void LogNewStates(const State& state, const Effects& effects) {
   for (const auto& [id, before] : effects.jobs_before) {
-    const v1::Job& job = state.jobs.Find(id)->job();
-    if (before && before->job().state() == job.state()) continue;
+    const v1::JobRecord* record = state.jobs.Find(id);
+    if (record == nullptr || (before && before->job().state() == record->job().state())) continue;
+    const v1::Job& job = record->job();
     spdlog::info("job {} is {}{}{}", id, StateName(job.state()), job.reason().empty() ? "" : ": ",
                  job.reason());
   }
@@ -28,9 +30,9 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Open(
     const std::filesystem::path& state_dir, absl::Duration grace) {
   OCTET_ASSIGN_OR_RETURN(Store store, Store::Open(state_dir));
   OCTET_ASSIGN_OR_RETURN(std::vector<v1::JobRecord> jobs, store.LoadJobs());
-  OCTET_ASSIGN_OR_RETURN(const std::vector<v1::Hello> nodes, store.LoadNodes());
-  return std::unique_ptr<Coordinator>(
-      new Coordinator(std::move(store), Restore(std::move(jobs), nodes, grace, absl::Now())));
+  OCTET_ASSIGN_OR_RETURN(std::vector<NodeRecord> nodes, store.LoadNodes());
+  return std::unique_ptr<Coordinator>(new Coordinator(
+      std::move(store), Restore(std::move(jobs), std::move(nodes), grace, absl::Now())));
 }
 
 Coordinator::Coordinator(Store store, State state)
@@ -47,15 +49,16 @@ void Coordinator::Close() {
   for (const auto& [node, mailbox] : mailboxes_) mailbox->Close();
   mailboxes_.clear();
   closing_.notify_all();
-  handled_.notify_all();
+  for (const auto& [job_id, watcher] : watchers_) watcher->notify_one();
 }
 
 absl::StatusOr<v1::SubmitJobResponse> Coordinator::Submit(const v1::SubmitJobRequest& request) {
   const std::string id = RandomId();
   const std::lock_guard lock(mutex_);
-  OCTET_ASSIGN_OR_RETURN(
-      const Effects effects,
-      Handle(Submitted{.spec = request.spec(), .request_id = request.request_id(), .job_id = id}));
+  OCTET_ASSIGN_OR_RETURN(const Effects effects, Handle(Submitted{.spec = request.spec(),
+                                                                 .request_id = request.request_id(),
+                                                                 .job_id = id,
+                                                                 .task = request.task()}));
   v1::SubmitJobResponse response;
   OCTET_ASSIGN_OR_RETURN(*response.mutable_job(), Describe(effects.job_id));
   response.set_created(effects.job_id == id);
@@ -66,6 +69,20 @@ absl::StatusOr<v1::Job> Coordinator::Cancel(const std::string& job_id) {
   const std::lock_guard lock(mutex_);
   OCTET_RETURN_IF_ERROR(Handle(CancelRequested{job_id}).status());
   return Describe(job_id);
+}
+
+absl::StatusOr<v1::Job> Coordinator::Delete(const std::string& job_id) {
+  const std::lock_guard lock(mutex_);
+  absl::StatusOr<v1::Job> job = Describe(job_id);
+  OCTET_RETURN_IF_ERROR(Handle(DeleteRequested{job_id}).status());
+  return job;
+}
+
+absl::StatusOr<v1::Node> Coordinator::Drain(const std::string& node, bool drained) {
+  const std::lock_guard lock(mutex_);
+  OCTET_RETURN_IF_ERROR(Handle(DrainRequested{node, drained}).status());
+  const std::vector<v1::Node> nodes = DescribeNodes(state_);
+  return *std::ranges::find(nodes, node, &v1::Node::name);
 }
 
 absl::StatusOr<v1::Job> Coordinator::Get(const std::string& job_id) {
@@ -86,7 +103,7 @@ absl::StatusOr<v1::WatchJobResponse> Coordinator::AwaitNews(const std::string& j
       news.mutable_steps()->Add(steps.begin(), steps.end());
     }
     if (!news.steps().empty() || news.job().SerializeAsString() != seen_bytes) return news;
-    OCTET_RETURN_IF_ERROR(AwaitEvent(lock, abandoned));
+    OCTET_RETURN_IF_ERROR(AwaitChange(lock, job_id, abandoned));
   }
 }
 
@@ -100,7 +117,7 @@ absl::StatusOr<v1::StreamLogsResponse> Coordinator::AwaitLog(const v1::StreamLog
       return store_.ReadLog(request.job_id(), request.start_line());
     }
     if (!request.follow() || IsFinal(record->job())) return v1::StreamLogsResponse();
-    OCTET_RETURN_IF_ERROR(AwaitEvent(lock, abandoned));
+    OCTET_RETURN_IF_ERROR(AwaitChange(lock, request.job_id(), abandoned));
   }
 }
 
@@ -112,6 +129,7 @@ absl::StatusOr<std::shared_ptr<Mailbox>> Coordinator::Connect(const v1::Hello& h
   std::shared_ptr<Mailbox>& mailbox = mailboxes_[hello.name()];
   if (mailbox != nullptr) mailbox->Close();
   mailbox = std::make_shared<Mailbox>();
+  unstored_.erase(hello.name());
   if (const absl::Status status = Handle(WorkerConnected{hello}).status(); !status.ok()) {
     mailboxes_.erase(hello.name());
     Handle(WorkerDisconnected{hello.name()}).IgnoreError();
@@ -126,7 +144,11 @@ absl::Status Coordinator::Receive(const std::string& node, const Mailbox& connec
                                   const v1::ConnectRequest& message) {
   const std::lock_guard lock(mutex_);
   if (!IsCurrent(node, connection)) return absl::UnavailableError("the connection was closed");
-  if (message.has_batch()) return Handle(WorkerReported{node, message.batch()}).status();
+  if (message.has_batch()) {
+    HandleReports({node, message.batch()});
+    return absl::OkStatus();
+  }
+  if (message.has_store_call()) return Handle(StoreCalled{node, message.store_call()}).status();
   if (message.has_goodbye()) return Handle(WorkerLeaving{node}).status();
   return absl::InvalidArgumentError("the server does not know this message; upgrade it");
 }
@@ -135,6 +157,7 @@ void Coordinator::Disconnect(const std::string& node, const Mailbox& connection)
   const std::lock_guard lock(mutex_);
   if (!IsCurrent(node, connection)) return;
   mailboxes_.erase(node);
+  unstored_.erase(node);
   Handle(WorkerDisconnected{node}).IgnoreError();
   spdlog::info("worker {} is down", node);
 }
@@ -142,20 +165,31 @@ void Coordinator::Disconnect(const std::string& node, const Mailbox& connection)
 absl::StatusOr<Effects> Coordinator::Handle(const Event& event) {
   if (closed_) return Stopping();
   OCTET_ASSIGN_OR_RETURN(Effects effects, Apply(state_, event, absl::Now()));
-  handled_.notify_all();
   if (const absl::Status stored = store_.Commit(state_, effects); !stored.ok()) {
     Undo(state_, effects);
     const std::string message(At("the server cannot store a change", stored).message());
-    spdlog::error("{}", message);
+    state_.storage_failing = true;
+    if (absl::Now() - last_complaint_ >= absl::Minutes(1)) {
+      last_complaint_ = absl::Now();
+      spdlog::error("{}", message);
+    }
     return absl::InternalError(message);
   }
   LogNewStates(state_, effects);
+  for (const auto& [job_id, before] : effects.jobs_before) {
+    const auto [first, last] = watchers_.equal_range(job_id);
+    for (auto watcher = first; watcher != last; ++watcher) watcher->second->notify_one();
+  }
   // A worker without a mailbox is told what it missed when it connects again.
   for (Command& command : effects.commands) {
     const auto mailbox = mailboxes_.find(command.node);
     if (mailbox != mailboxes_.end()) mailbox->second->Push(std::move(command.message));
   }
   return effects;
+}
+
+void Coordinator::HandleReports(WorkerReported reports) {
+  if (!Handle(reports).ok()) unstored_.emplace(reports.node, std::move(reports.batch));
 }
 
 absl::StatusOr<v1::Job> Coordinator::Describe(const std::string& job_id) const {
@@ -169,18 +203,25 @@ bool Coordinator::IsCurrent(const std::string& node, const Mailbox& connection) 
   return mailbox != mailboxes_.end() && mailbox->second.get() == &connection;
 }
 
-absl::Status Coordinator::AwaitEvent(std::unique_lock<std::mutex>& lock,
-                                     const AbandonedFn& abandoned) {
+absl::Status Coordinator::AwaitChange(std::unique_lock<std::mutex>& lock, const std::string& job_id,
+                                      const AbandonedFn& abandoned) {
   if (closed_) return Stopping();
   if (abandoned()) return absl::CancelledError("the client has gone");
-  handled_.wait(lock);
+  std::condition_variable changed;
+  const auto entry = watchers_.emplace(job_id, &changed);
+  changed.wait_for(lock, std::chrono::seconds(1));
+  watchers_.erase(entry);
   return absl::OkStatus();
 }
 
 void Coordinator::KeepTime() {
   std::unique_lock lock(mutex_);
   while (!closing_.wait_for(lock, std::chrono::seconds(1), [this] { return closed_; })) {
-    // What could not be stored is tried again on the next round.
+    // What cannot be stored is tried again on the next round.
+    state_.storage_failing = false;
+    for (auto& [node, batch] : std::exchange(unstored_, {})) {
+      HandleReports({node, std::move(batch)});
+    }
     Handle(TimePassed{}).IgnoreError();
   }
 }

@@ -12,6 +12,7 @@
 
 #include "absl/time/clock.h"
 #include "octet/v1/job_service.pb.h"
+#include "octet/v1/node_service.pb.h"
 #include "server/core.h"
 #include "server/mailbox.h"
 #include "server/store.h"
@@ -19,7 +20,8 @@
 namespace octet::server {
 
 // Joins the core to the clock, the store and the workers: one event at a time is applied, stored,
-// and only then acted on. Every method may be called from any thread.
+// and only then acted on. While the store fails, clients' changes are refused and workers' reports
+// wait unacknowledged, so that jobs train on. Every method may be called from any thread.
 class Coordinator {
  public:
   // Whether the client of a stream has gone.
@@ -34,7 +36,9 @@ class Coordinator {
 
   absl::StatusOr<v1::SubmitJobResponse> Submit(const v1::SubmitJobRequest& request);
   absl::StatusOr<v1::Job> Cancel(const std::string& job_id);
+  absl::StatusOr<v1::Job> Delete(const std::string& job_id);
   absl::StatusOr<v1::Job> Get(const std::string& job_id);
+  absl::StatusOr<v1::Node> Drain(const std::string& node, bool drained);
 
   // Calls `view` with the state and the time, while no event can happen.
   template <typename View>
@@ -65,18 +69,25 @@ class Coordinator {
   absl::StatusOr<Effects> Handle(const Event& event);
   absl::StatusOr<v1::Job> Describe(const std::string& job_id) const;
   bool IsCurrent(const std::string& node, const Mailbox& connection) const;
-  absl::Status AwaitEvent(std::unique_lock<std::mutex>& lock, const AbandonedFn& abandoned);
+  // Returns when the job changes, or after a second: its reason also follows from the cluster.
+  absl::Status AwaitChange(std::unique_lock<std::mutex>& lock, const std::string& job_id,
+                           const AbandonedFn& abandoned);
+  // Keeps a batch that cannot be stored for the next try.
+  void HandleReports(WorkerReported reports);
 
   void KeepTime();
 
   std::mutex mutex_;
-  // After every event, and so at least once a second.
-  std::condition_variable handled_;
+  // One for each stream that waits, by the id of its job.
+  std::multimap<std::string, std::condition_variable*> watchers_;
   std::condition_variable closing_;
   bool closed_ = false;
   Store store_;
   State state_;
   std::map<std::string, std::shared_ptr<Mailbox>> mailboxes_;
+  // By node. A worker sends no more for a rank until these are acknowledged.
+  std::multimap<std::string, v1::ReportBatch> unstored_;
+  absl::Time last_complaint_ = absl::InfinitePast();
   std::thread clock_thread_;
 };
 

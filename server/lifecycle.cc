@@ -1,13 +1,11 @@
 #include "server/lifecycle.h"
 
-#include <algorithm>
 #include <cassert>
+
+#include "server/timing.h"
 
 namespace octet::server {
 namespace {
-
-// The least weight of the newest step in the smoothed speed.
-constexpr double kSmoothing = 0.1;
 
 bool MayMove(const v1::Job& job, v1::JobState to) {
   switch (to) {
@@ -30,25 +28,11 @@ void Move(v1::JobRecord& record, v1::JobState to, absl::Time now) {
   job.set_state(to);
   job.clear_progress();
   if (IsFinal(job)) {
-    record.set_stopping(false);
+    record.set_cancelling(false);
+    record.clear_outcome();
     job.clear_seconds_left();
     *job.mutable_end_time() = ToTimestamp(now);
   }
-}
-
-void UpdateSpeed(v1::JobRecord& record, const v1::StepReport& step) {
-  v1::Job& job = *record.mutable_job();
-  // The first step pays for warming up, so the second replaces it. From there on this is the mean,
-  // until it becomes a moving average.
-  const double counted = static_cast<double>(std::max<int64_t>(job.totals().steps() - 1, 1));
-  const double weight = std::max(kSmoothing, 1 / counted);
-  record.set_step_seconds((1 - weight) * record.step_seconds() + weight * step.seconds());
-  record.set_step_tokens((1 - weight) * record.step_tokens() + weight * step.tokens());
-  if (record.step_seconds() > 0) {
-    job.set_tokens_per_second(record.step_tokens() / record.step_seconds());
-  }
-  job.set_seconds_left(std::max<int64_t>(job.plan().total_steps() - step.step(), 0) *
-                       record.step_seconds());
 }
 
 void AbsorbStep(v1::JobRecord& record, const v1::StepReport& step) {
@@ -61,21 +45,22 @@ void AbsorbStep(v1::JobRecord& record, const v1::StepReport& step) {
   totals.set_skipped_steps(totals.skipped_steps() + (step.skipped() ? 1 : 0));
   totals.set_tokens(totals.tokens() + step.tokens());
   totals.set_samples(totals.samples() + step.samples());
-  UpdateSpeed(record, step);
+  AbsorbTiming(record, step);
 }
 
 }  // namespace
 
-void StartJob(v1::JobRecord& record, const v1::Placement& placement,
-              const std::string& worker_instance, absl::Time now) {
+void StartJob(v1::JobRecord& record, const std::vector<v1::Placement>& placements,
+              const State& state, absl::Time now) {
   Move(record, v1::JOB_STATE_PREPARING, now);
   v1::Job& job = *record.mutable_job();
   job.set_attempt(job.attempt() + 1);
-  job.clear_placements();
-  *job.add_placements() = placement;
   *job.mutable_start_time() = ToTimestamp(now);
-  record.set_worker_instance(worker_instance);
-  record.set_sequence(0);
+  job.mutable_placements()->Assign(placements.begin(), placements.end());
+  record.clear_ranks();
+  for (const v1::Placement& placement : placements) {
+    record.add_ranks()->set_worker_instance(state.nodes.at(placement.node()).hello.instance());
+  }
 }
 
 void AbsorbEvent(v1::JobRecord& record, const v1::RankEvent& event, absl::Time now) {
@@ -88,23 +73,27 @@ void AbsorbEvent(v1::JobRecord& record, const v1::RankEvent& event, absl::Time n
   } else if (event.has_step()) {
     Move(record, v1::JOB_STATE_RUNNING, now);
     AbsorbStep(record, event.step());
-  } else if (event.result().has_failure()) {
-    FailJob(record, event.result().failure().code(), event.result().failure().message(), now);
-  } else if (event.has_result()) {
-    Move(record, v1::JOB_STATE_SUCCEEDED, now);
-    job.set_summary(event.result().summary());
   }
 }
 
-void FailJob(v1::JobRecord& record, v1::ErrorCode code, const std::string& message,
-             absl::Time now) {
-  if (record.stopping()) return CancelJob(record, now);
-  Move(record, v1::JOB_STATE_FAILED, now);
+void EndJob(v1::JobRecord& record, absl::Time now) {
+  assert(record.has_outcome() || record.cancelling());
+  const v1::RankResult outcome = record.outcome();
   v1::Job& job = *record.mutable_job();
-  job.mutable_failure()->set_code(code);
-  job.mutable_failure()->set_message(message);
-  job.set_reason(message);
-  job.set_retryable(code != v1::ERROR_CODE_INVALID_INPUT && code != v1::ERROR_CODE_DIVERGED);
+  if (record.has_outcome() && !outcome.has_failure()) {
+    Move(record, v1::JOB_STATE_SUCCEEDED, now);
+    job.set_summary(outcome.summary());
+    if (outcome.has_preview()) *job.mutable_preview() = outcome.preview();
+    if (outcome.has_bench()) *job.mutable_bench() = outcome.bench();
+  } else if (record.cancelling()) {
+    CancelJob(record, now);
+  } else {
+    Move(record, v1::JOB_STATE_FAILED, now);
+    const v1::ErrorCode code = outcome.failure().code();
+    *job.mutable_failure() = outcome.failure();
+    job.set_reason(outcome.failure().message());
+    job.set_retryable(code != v1::ERROR_CODE_INVALID_INPUT && code != v1::ERROR_CODE_DIVERGED);
+  }
 }
 
 void CancelJob(v1::JobRecord& record, absl::Time now) {

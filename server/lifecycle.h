@@ -1,23 +1,25 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "server/state.h"
 
-// Every way in which a job's record changes. Each asserts that the job's state allows it.
+// How a job's state changes. Each function asserts that the present state allows it.
 namespace octet::server {
 
-// Begins the next attempt of a queued job.
-void StartJob(v1::JobRecord& record, const v1::Placement& placement,
-              const std::string& worker_instance, absl::Time now);
+// Begins the next attempt of a queued job, with one placement a rank.
+void StartJob(v1::JobRecord& record, const std::vector<v1::Placement>& placements,
+              const State& state, absl::Time now);
 
-// Takes in an event of a started job's rank. A result ends the job.
+// Takes in the progress, the plan or a step of a started job's rank 0.
 void AbsorbEvent(v1::JobRecord& record, const v1::RankEvent& event, absl::Time now);
 
-// A job that was being stopped counts as cancelled, however its rank ended.
-void FailJob(v1::JobRecord& record, v1::ErrorCode code, const std::string& message, absl::Time now);
+// Gives a job whose ranks have all ended its `outcome`. One that was being cancelled counts as
+// cancelled unless it succeeded.
+void EndJob(v1::JobRecord& record, absl::Time now);
 
-// For a job that has no rank, or whose rank has ended.
+// For a job that has no ranks, or whose ranks have ended.
 void CancelJob(v1::JobRecord& record, absl::Time now);
 
 }  // namespace octet::server

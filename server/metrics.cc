@@ -1,10 +1,13 @@
 #include "server/metrics.h"
 
+#include <algorithm>
 #include <map>
 #include <string>
 
 #include "absl/strings/match.h"
 #include "common/version.h"
+#include "server/bottleneck.h"
+#include "server/timing.h"
 #include "server/views.h"
 
 namespace octet::server {
@@ -78,18 +81,79 @@ void AddLastStep(Snapshot& out, const State& state, const v1::Job& job) {
   }
 }
 
-void AddJob(Snapshot& out, const State& state, const v1::Job& job) {
+void AddTime(Snapshot& out, const v1::JobRecord& record) {
+  const v1::Job& job = record.job();
+  const auto add_phase = [&](const char* phase, double seconds) {
+    out.Add("job_phase_seconds_total", "Wall time of steps and evaluations, by where it went.",
+            {{"job_id", job.id()}, {"phase", phase}}, seconds);
+  };
+  const std::optional<v1::Bottleneck> bottleneck = FindBottleneck(record);
+  for (const auto& [cause, seconds] : Causes(job.totals().phase_seconds())) {
+    add_phase(cause, seconds);
+    if (!bottleneck) continue;
+    out.Add("job_bottleneck", "1 for what limits the job's speed, and 0 for the other causes.",
+            {{"job_id", job.id()}, {"cause", cause}}, bottleneck->cause() == cause ? 1 : 0);
+  }
+  add_phase("eval", job.totals().phase_seconds().eval());
+}
+
+void AddNetwork(Snapshot& out, const v1::Job& job) {
+  for (const v1::CollectiveReport& sum : job.totals().collectives()) {
+    const Labels labels = {
+        {"job_id", job.id()}, {"collective", sum.collective()}, {"link", sum.link()}};
+    out.Add("job_collective_bytes_total", "Bytes that one rank sent.", labels, sum.bytes());
+    out.Add("job_collective_seconds_total", "Time of transfer, without waiting for late ranks.",
+            labels, sum.seconds());
+    double bytes = 0;
+    double seconds = 0;
+    for (const v1::CollectiveReport& last : job.last_step().collectives()) {
+      if (last.collective() != sum.collective() || last.link() != sum.link()) continue;
+      bytes += last.bytes();
+      seconds += last.seconds();
+    }
+    if (seconds <= 0) continue;
+    out.Add("job_bus_bandwidth_bytes_per_second",
+            "Bytes that one rank sent in the last step, over their time of transfer.", labels,
+            bytes / seconds);
+  }
+}
+
+void AddRanks(Snapshot& out, const v1::Job& job) {
+  const auto& ranks = job.last_step().ranks();
+  for (int rank = 0; rank < std::min(ranks.size(), job.placements_size()); ++rank) {
+    const Labels labels = {{"job_id", job.id()},
+                           {"rank", std::to_string(rank)},
+                           {"node", job.placements(rank).node()}};
+    out.Add("rank_compute_seconds", "Time that the rank computed in the last step.", labels,
+            ranks[rank].compute_seconds());
+    out.Add("rank_data_seconds", "Time that the rank waited for samples in the last step.", labels,
+            ranks[rank].data_seconds());
+    out.Add("rank_wait_seconds", "Time that collectives blocked the rank in the last step.", labels,
+            ranks[rank].wait_seconds());
+    out.Add("rank_memory_bytes", "Memory that the rank has allocated on its device.", labels,
+            ranks[rank].memory_bytes());
+  }
+}
+
+void AddJob(Snapshot& out, const State& state, const v1::JobRecord& record) {
+  const v1::Job& job = record.job();
   out.Add("job_info", "Always 1; the labels describe the job.",
           {{"job_id", job.id()}, {"name", job.spec().name()}}, 1);
   out.Add("job_state", "1 for the job's present state.",
           {{"job_id", job.id()}, {"state", StateName(job.state())}}, 1);
   if (job.attempt() > 0) AddTotals(out, job);
-  if (job.has_last_step()) AddLastStep(out, state, job);
+  if (!job.has_last_step()) return;
+  AddLastStep(out, state, job);
+  AddTime(out, record);
+  AddNetwork(out, job);
+  AddRanks(out, job);
 }
 
 void AddNode(Snapshot& out, const v1::Node& node) {
   out.Add("node_up", "Whether the worker is connected.", {{"node", node.name()}},
           node.up() ? 1 : 0);
+  out.Add("node_drained", "Whether the node is kept from new jobs.", {{"node", node.name()}},
+          node.drained() ? 1 : 0);
   const auto add_slots = [&](const char* device, int all, int free) {
     const Labels labels = {{"node", node.name()}, {"device", device}};
     out.Add("node_slots", "Ranks that the worker can run at once.", labels, all);
@@ -106,8 +170,9 @@ std::vector<prometheus::MetricFamily> CollectMetrics(const State& state, absl::T
   std::map<int, int> jobs_in_state;
   for (const auto& [number, record] : state.jobs.all()) {
     const v1::Job& job = record.job();
+    if (IsTask(job)) continue;
     ++jobs_in_state[job.state()];
-    if (!IsFinal(job) || now - ToTime(job.end_time()) < kMetricsLinger) AddJob(out, state, job);
+    if (!IsFinal(job) || now - ToTime(job.end_time()) < kMetricsLinger) AddJob(out, state, record);
   }
   for (const v1::Node& node : DescribeNodes(state)) AddNode(out, node);
   out.Add("server_info", "Always 1; the labels describe the server.", {{"version", Version()}}, 1);

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -10,22 +8,23 @@
 
 namespace octet::server {
 
-// What a node has left to give.
-struct Vacancy {
-  int cpu_slots = 0;
-  std::set<int> gpus;
-};
+// For this long after its submission, a job that does not fit yet lets later jobs of its own
+// priority have the idle slots.
+inline constexpr absl::Duration kBackfillWindow = absl::Minutes(10);
 
-// Only the nodes that can take a job now have an entry.
-std::map<std::string, Vacancy> Vacancies(const State& state);
+// Previews take no slot, but they do take a core each.
+inline constexpr int kPreviewsPerNode = 2;
 
 struct Assignment {
   int64_t job_number = 0;
-  v1::Placement placement;
+  // One a rank.
+  std::vector<v1::Placement> placements;
 };
 
-// The queued jobs to start now, oldest first. A job waits only behind those that want the same
-// slots. `device: auto` wants a GPU if any worker that is not lost has one, and else a CPU slot.
+// The queued jobs to start now, by priority and then by age, each with all its ranks. A job that
+// does not fit yet has the free slots of one pool kept for it: from jobs of lower priority always,
+// and from all once the backfill window has passed. One that no pool could hold keeps none.
+// `device: auto` wants GPUs if any worker that is not lost has one, and else CPU slots.
 std::vector<Assignment> Schedule(const State& state, absl::Time now);
 
 // Why Schedule does not start this queued job.

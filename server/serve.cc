@@ -7,11 +7,14 @@
 #include <chrono>
 #include <exception>
 #include <iostream>
+#include <mutex>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "common/daemon.h"
 #include "server/coordinator.h"
 #include "server/metrics.h"
+#include "server/rpc_latency.h"
 #include "server/services.h"
 
 namespace octet::server {
@@ -19,19 +22,30 @@ namespace {
 
 class Scrape final : public prometheus::Collectable {
  public:
-  explicit Scrape(Coordinator& coordinator) : coordinator_(coordinator) {}
+  explicit Scrape(Coordinator& coordinator) : coordinator_(&coordinator) {}
 
   std::vector<prometheus::MetricFamily> Collect() const override {
-    return coordinator_.Read(CollectMetrics);
+    const std::lock_guard lock(mutex_);
+    if (coordinator_ == nullptr) return {};
+    return coordinator_->Read(CollectMetrics);
+  }
+
+  // Once it returns, no scrape reads the coordinator.
+  void Detach() {
+    const std::lock_guard lock(mutex_);
+    coordinator_ = nullptr;
   }
 
  private:
-  Coordinator& coordinator_;
+  mutable std::mutex mutex_;
+  Coordinator* coordinator_;
 };
 
-absl::StatusOr<std::unique_ptr<prometheus::Exposer>> Expose(const rpc::Address& address) {
+// The HTTP server lasts as long as the process, because stopping it takes up to two seconds.
+absl::StatusOr<prometheus::Exposer*> Expose(const rpc::Address& address) {
   try {
-    return std::make_unique<prometheus::Exposer>(address.ToString());
+    static auto* const exposer = new prometheus::Exposer(address.ToString());
+    return exposer;
   } catch (const std::exception&) {
     return absl::FailedPreconditionError(absl::StrCat(
         "cannot serve metrics on ", address.ToString(),
@@ -50,11 +64,14 @@ absl::Status Serve(const ServerOptions& options) {
       Coordinator::Open(options.state_dir, absl::Seconds(options.worker_grace_seconds)));
 
   const auto scrape = std::make_shared<Scrape>(*coordinator);
-  OCTET_ASSIGN_OR_RETURN(const std::unique_ptr<prometheus::Exposer> exposer, Expose(metrics));
+  const absl::Cleanup detach = [&] { scrape->Detach(); };
+  RpcLatency latency;
+  OCTET_ASSIGN_OR_RETURN(prometheus::Exposer* const exposer, Expose(metrics));
   exposer->RegisterCollectable(scrape);
+  exposer->RegisterCollectable(latency.registry());
   metrics.port = exposer->GetListeningPorts().front();
 
-  const auto services = MakeServices(*coordinator, listener);
+  const auto services = MakeServices(*coordinator, listener, latency);
   OCTET_ASSIGN_OR_RETURN(const std::unique_ptr<grpc::Server> server, listener.Serve(services));
   // An address has no character that JSON would escape.
   std::cout << R"({"listen": ")" << listener.address().ToString() << R"(", "metrics_listen": ")"

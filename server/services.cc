@@ -1,6 +1,7 @@
 #include "server/services.h"
 
 #include <atomic>
+#include <chrono>
 #include <thread>
 
 #include "common/rpc/status.h"
@@ -8,6 +9,7 @@
 #include "octet/v1/node_service.grpc.pb.h"
 #include "octet/v1/worker_service.grpc.pb.h"
 #include "server/coordinator.h"
+#include "server/rpc_latency.h"
 #include "server/views.h"
 
 namespace octet::server {
@@ -19,12 +21,21 @@ using grpc::ServerContext;
 template <typename Base, rpc::Caller kCaller>
 class Guarded : public Base {
  public:
-  Guarded(Coordinator& coordinator, const rpc::Listener& listener)
-      : coordinator_(coordinator), listener_(listener) {}
+  Guarded(Coordinator& coordinator, const rpc::Listener& listener, RpcLatency& latency)
+      : coordinator_(coordinator), listener_(listener), latency_(latency) {}
 
  protected:
-  grpc::Status Answer(ServerContext* context,
-                      const std::function<absl::Status(Coordinator&)>& handler) {
+  using Handler = std::function<absl::Status(Coordinator&)>;
+
+  grpc::Status Answer(const char* method, ServerContext* context, const Handler& handler) {
+    const auto start = std::chrono::steady_clock::now();
+    grpc::Status status = Stream(context, handler);
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    latency_.Observe(method, time.count());
+    return status;
+  }
+
+  grpc::Status Stream(ServerContext* context, const Handler& handler) {
     const absl::Status admitted = listener_.Admit(*context, kCaller);
     return rpc::ToGrpc(admitted.ok() ? handler(coordinator_) : admitted);
   }
@@ -32,6 +43,7 @@ class Guarded : public Base {
  private:
   Coordinator& coordinator_;
   const rpc::Listener& listener_;
+  RpcLatency& latency_;
 };
 
 template <typename Message>
@@ -102,21 +114,21 @@ class Jobs final : public Guarded<v1::JobService::Service, rpc::Caller::kClient>
 
   grpc::Status SubmitJob(ServerContext* context, const v1::SubmitJobRequest* request,
                          v1::SubmitJobResponse* response) override {
-    return Answer(context, [&](Coordinator& coordinator) {
+    return Answer(__func__, context, [&](Coordinator& coordinator) {
       return Reply(coordinator.Submit(*request), response);
     });
   }
 
   grpc::Status GetJob(ServerContext* context, const v1::GetJobRequest* request,
                       v1::GetJobResponse* response) override {
-    return Answer(context, [&](Coordinator& coordinator) {
+    return Answer(__func__, context, [&](Coordinator& coordinator) {
       return Reply(coordinator.Get(request->job_id()), response->mutable_job());
     });
   }
 
   grpc::Status ListJobs(ServerContext* context, const v1::ListJobsRequest* request,
                         v1::ListJobsResponse* response) override {
-    return Answer(context, [&](Coordinator& coordinator) {
+    return Answer(__func__, context, [&](Coordinator& coordinator) {
       return coordinator.Read([&](const State& state, absl::Time now) {
         return Reply(PageOfJobs(state, *request, now), response);
       });
@@ -125,22 +137,29 @@ class Jobs final : public Guarded<v1::JobService::Service, rpc::Caller::kClient>
 
   grpc::Status WatchJob(ServerContext* context, const v1::WatchJobRequest* request,
                         grpc::ServerWriter<v1::WatchJobResponse>* writer) override {
-    return Answer(context, [&](Coordinator& coordinator) {
+    return Stream(context, [&](Coordinator& coordinator) {
       return SendNews(coordinator, *context, *request, *writer);
     });
   }
 
   grpc::Status StreamLogs(ServerContext* context, const v1::StreamLogsRequest* request,
                           grpc::ServerWriter<v1::StreamLogsResponse>* writer) override {
-    return Answer(context, [&](Coordinator& coordinator) {
+    return Stream(context, [&](Coordinator& coordinator) {
       return SendLog(coordinator, *context, *request, *writer);
     });
   }
 
   grpc::Status CancelJob(ServerContext* context, const v1::CancelJobRequest* request,
                          v1::CancelJobResponse* response) override {
-    return Answer(context, [&](Coordinator& coordinator) {
+    return Answer(__func__, context, [&](Coordinator& coordinator) {
       return Reply(coordinator.Cancel(request->job_id()), response->mutable_job());
+    });
+  }
+
+  grpc::Status DeleteJob(ServerContext* context, const v1::DeleteJobRequest* request,
+                         v1::DeleteJobResponse* response) override {
+    return Answer(__func__, context, [&](Coordinator& coordinator) {
+      return Reply(coordinator.Delete(request->job_id()), response->mutable_job());
     });
   }
 };
@@ -151,10 +170,24 @@ class Nodes final : public Guarded<v1::NodeService::Service, rpc::Caller::kClien
 
   grpc::Status ListNodes(ServerContext* context, const v1::ListNodesRequest* request,
                          v1::ListNodesResponse* response) override {
-    return Answer(context, [&](Coordinator& coordinator) {
+    return Answer(__func__, context, [&](Coordinator& coordinator) {
       return coordinator.Read([&](const State& state, absl::Time /*now*/) {
         return Reply(PageOfNodes(state, *request), response);
       });
+    });
+  }
+
+  grpc::Status DrainNode(ServerContext* context, const v1::DrainNodeRequest* request,
+                         v1::DrainNodeResponse* response) override {
+    return Answer(__func__, context, [&](Coordinator& coordinator) {
+      return Reply(coordinator.Drain(request->name(), /*drained=*/true), response->mutable_node());
+    });
+  }
+
+  grpc::Status UndrainNode(ServerContext* context, const v1::UndrainNodeRequest* request,
+                           v1::UndrainNodeResponse* response) override {
+    return Answer(__func__, context, [&](Coordinator& coordinator) {
+      return Reply(coordinator.Drain(request->name(), /*drained=*/false), response->mutable_node());
     });
   }
 };
@@ -164,7 +197,7 @@ class Workers final : public Guarded<v1::WorkerService::Service, rpc::Caller::kW
   using Guarded::Guarded;
 
   grpc::Status Connect(ServerContext* context, WorkerStream* stream) override {
-    return Answer(context, [&](Coordinator& coordinator) {
+    return Stream(context, [&](Coordinator& coordinator) {
       return ServeWorker(coordinator, *context, *stream);
     });
   }
@@ -173,11 +206,12 @@ class Workers final : public Guarded<v1::WorkerService::Service, rpc::Caller::kW
 }  // namespace
 
 std::vector<std::unique_ptr<grpc::Service>> MakeServices(Coordinator& coordinator,
-                                                         const rpc::Listener& listener) {
+                                                         const rpc::Listener& listener,
+                                                         RpcLatency& latency) {
   std::vector<std::unique_ptr<grpc::Service>> services;
-  services.push_back(std::make_unique<Jobs>(coordinator, listener));
-  services.push_back(std::make_unique<Nodes>(coordinator, listener));
-  services.push_back(std::make_unique<Workers>(coordinator, listener));
+  services.push_back(std::make_unique<Jobs>(coordinator, listener, latency));
+  services.push_back(std::make_unique<Nodes>(coordinator, listener, latency));
+  services.push_back(std::make_unique<Workers>(coordinator, listener, latency));
   return services;
 }
 

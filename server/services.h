@@ -8,10 +8,12 @@
 namespace octet::server {
 
 class Coordinator;
+class RpcLatency;
 
-// JobService, NodeService and WorkerService. Each call is admitted by `listener` and answered by
-// `coordinator`, which must both outlive them.
+// JobService, NodeService and WorkerService. Each call is admitted by `listener`, answered by
+// `coordinator` and timed in `latency`, which must all outlive them.
 std::vector<std::unique_ptr<grpc::Service>> MakeServices(Coordinator& coordinator,
-                                                         const rpc::Listener& listener);
+                                                         const rpc::Listener& listener,
+                                                         RpcLatency& latency);
 
 }  // namespace octet::server

@@ -3,6 +3,15 @@
 #include "absl/strings/strip.h"
 
 namespace octet::server {
+namespace {
+
+JobTable::Turn TurnOf(const v1::JobRecord& record) {
+  return {-record.job().spec().resources().priority(), record.number()};
+}
+
+bool HoldsFolder(const v1::Job& job) { return !IsFinal(job) && !IsTask(job); }
+
+}  // namespace
 
 bool IsStarted(const v1::Job& job) {
   return job.state() == v1::JOB_STATE_PREPARING || job.state() == v1::JOB_STATE_RUNNING;
@@ -12,6 +21,8 @@ bool IsFinal(const v1::Job& job) {
   return job.state() == v1::JOB_STATE_SUCCEEDED || job.state() == v1::JOB_STATE_FAILED ||
          job.state() == v1::JOB_STATE_CANCELLED;
 }
+
+bool IsTask(const v1::Job& job) { return job.task().kind_case() != v1::Task::KIND_NOT_SET; }
 
 std::string StateName(v1::JobState state) {
   return std::string(absl::StripPrefix(v1::JobState_Name(state), "JOB_STATE_"));
@@ -35,9 +46,10 @@ void JobTable::Put(v1::JobRecord record) {
   Erase(job.id());
   by_id_[job.id()] = number;
   for (const std::string& request_id : record.request_ids()) by_request_[request_id] = number;
-  if (!IsFinal(job)) by_folder_[job.spec().output_dir()] = number;
-  if (job.state() == v1::JOB_STATE_QUEUED) queued_.insert(number);
+  if (HoldsFolder(job)) by_folder_[job.spec().output_dir()] = number;
+  if (job.state() == v1::JOB_STATE_QUEUED) queued_.insert(TurnOf(record));
   if (IsStarted(job)) started_.insert(number);
+  if (IsFinal(job) && IsTask(job)) ended_tasks_.insert(number);
   records_[number] = std::move(record);
 }
 
@@ -46,9 +58,10 @@ void JobTable::Erase(const std::string& id) {
   if (record == nullptr) return;
   const int64_t number = record->number();
   for (const std::string& request_id : record->request_ids()) by_request_.erase(request_id);
-  if (!IsFinal(record->job())) by_folder_.erase(record->job().spec().output_dir());
+  if (HoldsFolder(record->job())) by_folder_.erase(record->job().spec().output_dir());
   by_id_.erase(id);
-  queued_.erase(number);
+  queued_.erase(TurnOf(*record));
+  ended_tasks_.erase(number);
   started_.erase(number);
   records_.erase(number);
 }

@@ -5,17 +5,21 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include "absl/time/time.h"
 #include "octet/v1/job_record.pb.h"
 #include "octet/v1/worker_service.pb.h"
+#include "server/rendezvous.h"
 
 namespace octet::server {
 
-// Preparing or running: the job holds a slot.
+// Preparing or running: the job holds its slots.
 bool IsStarted(const v1::Job& job);
 bool IsFinal(const v1::Job& job);
+// A preview or a benchmark, and not training.
+bool IsTask(const v1::Job& job);
 // "QUEUED", "RUNNING" and so on.
 std::string StateName(v1::JobState state);
 
@@ -32,13 +36,16 @@ class JobTable {
   // These three return null when there is none. Put and Erase invalidate that job's pointer.
   const v1::JobRecord* Find(const std::string& id) const;
   const v1::JobRecord* FindByRequest(const std::string& request_id) const;
-  // The queued or started job with this `output_dir`.
+  // The queued or started training job with this `output_dir`.
   const v1::JobRecord* FindByFolder(const std::string& folder) const;
 
   // By number, which is the order of submission.
   const std::map<int64_t, v1::JobRecord>& all() const { return records_; }
-  const std::set<int64_t>& queued() const { return queued_; }
+  // Minus the priority, and the number: the order in which jobs are served.
+  using Turn = std::pair<int, int64_t>;
+  const std::set<Turn>& queued() const { return queued_; }
   const std::set<int64_t>& started() const { return started_; }
+  const std::set<int64_t>& ended_tasks() const { return ended_tasks_; }
   const v1::JobRecord& at(int64_t number) const { return records_.at(number); }
   int64_t NextNumber() const { return records_.empty() ? 1 : records_.rbegin()->first + 1; }
 
@@ -47,22 +54,24 @@ class JobTable {
   const v1::JobRecord* Find(const Index& index, const std::string& key) const;
 
   std::map<int64_t, v1::JobRecord> records_;
-  std::set<int64_t> queued_;
+  std::set<Turn> queued_;
   std::set<int64_t> started_;
+  std::set<int64_t> ended_tasks_;
   Index by_id_;
   Index by_request_;
   Index by_folder_;
 };
 
 struct NodeRecord {
-  // The latest, without its attempts.
+  // The latest, without its ranks.
   v1::Hello hello;
   // Unset while the worker is connected.
   std::optional<absl::Time> down_since;
   bool leaving = false;
-  // Attempts that the coordinator has given up but that may still run there, by job id and number.
-  // They hold slots that it no longer counts, so the node gets no job until they have ended.
-  std::set<std::pair<std::string, int>> stale;
+  bool drained = false;
+  // Ranks that the coordinator has given up but that may still run there, by job id, attempt and
+  // rank. They hold slots that it no longer counts, so the node gets no job until they have ended.
+  std::set<std::tuple<std::string, int, int>> stale;
 
   bool up() const { return !down_since.has_value(); }
 };
@@ -72,6 +81,10 @@ struct State {
   absl::Duration grace;
   JobTable jobs;
   std::map<std::string, NodeRecord> nodes;
+  // Of started jobs, by id and attempt. They are never stored.
+  std::map<std::pair<std::string, int>, Rendezvous> rendezvous;
+  // The last change could not be stored, so no job starts.
+  bool storage_failing = false;
 };
 
 // Out of contact for the whole grace period.

@@ -18,7 +18,7 @@ using Blob = Database::Blob;
 constexpr const char* kMigrations[] = {
     R"(
 CREATE TABLE jobs (id TEXT PRIMARY KEY, record BLOB NOT NULL);
-CREATE TABLE nodes (name TEXT PRIMARY KEY, hello BLOB NOT NULL);
+CREATE TABLE nodes (name TEXT PRIMARY KEY, hello BLOB NOT NULL, drained INTEGER NOT NULL);
 CREATE TABLE steps (job_id TEXT, step INTEGER, report BLOB NOT NULL,
                     PRIMARY KEY (job_id, step)) WITHOUT ROWID;
 CREATE TABLE logs (job_id TEXT, line INTEGER, text TEXT NOT NULL,
@@ -54,16 +54,21 @@ absl::Status Migrate(Database& database) {
   return absl::OkStatus();
 }
 
+absl::Status Parse(const Database& database, std::string_view bytes,
+                   google::protobuf::MessageLite& message) {
+  if (message.ParseFromString(std::string(bytes))) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat(database.path().string(),
+                   " has a damaged row; restore it from a backup or use another --state-dir"));
+}
+
 // The rows of a query for one column of serialised messages.
 template <typename Message>
 absl::StatusOr<std::vector<Message>> ReadMessages(
     Database& database, const char* sql, std::initializer_list<Database::Value> values = {}) {
   std::vector<Message> messages;
   OCTET_RETURN_IF_ERROR(database.Run(sql, values, [&](const Database::Row& row) {
-    if (messages.emplace_back().ParseFromString(std::string(row.Bytes(0)))) return absl::OkStatus();
-    return absl::FailedPreconditionError(
-        absl::StrCat(database.path().string(),
-                     " has a damaged row; restore it from a backup or use another --state-dir"));
+    return Parse(database, row.Bytes(0), messages.emplace_back());
   }));
   return messages;
 }
@@ -72,8 +77,9 @@ absl::StatusOr<std::vector<Message>> ReadMessages(
 bool IsOnlyProgress(const State& state, const Effects& effects) {
   return effects.changed_nodes.empty() &&
          std::ranges::all_of(effects.jobs_before, [&](const auto& entry) {
-           return entry.first == effects.history.job_id &&
-                  IsStarted(state.jobs.Find(entry.first)->job());
+           const v1::JobRecord* record = state.jobs.Find(entry.first);
+           return entry.first == effects.history.job_id && IsStarted(record->job()) &&
+                  std::ranges::none_of(record->ranks(), &v1::RankRecord::ended);
          });
 }
 
@@ -91,8 +97,14 @@ absl::StatusOr<std::vector<v1::JobRecord>> Store::LoadJobs() {
   return ReadMessages<v1::JobRecord>(database_, "SELECT record FROM jobs");
 }
 
-absl::StatusOr<std::vector<v1::Hello>> Store::LoadNodes() {
-  return ReadMessages<v1::Hello>(database_, "SELECT hello FROM nodes");
+absl::StatusOr<std::vector<NodeRecord>> Store::LoadNodes() {
+  std::vector<NodeRecord> nodes;
+  OCTET_RETURN_IF_ERROR(
+      database_.Run("SELECT hello, drained FROM nodes", {}, [&](const Database::Row& row) {
+        nodes.push_back({.drained = row.Integer(1) != 0});
+        return Parse(database_, row.Bytes(0), nodes.back().hello);
+      }));
+  return nodes;
 }
 
 absl::Status Store::Commit(const State& state, const Effects& effects) {
@@ -105,18 +117,27 @@ absl::Status Store::Commit(const State& state, const Effects& effects) {
 
 absl::Status Store::Write(const State& state, const Effects& effects) {
   for (const auto& [id, before] : effects.jobs_before) {
-    OCTET_RETURN_IF_ERROR(database_.Run("REPLACE INTO jobs VALUES (?, ?)",
-                                        {id, Blob{state.jobs.Find(id)->SerializeAsString()}}));
+    const v1::JobRecord* record = state.jobs.Find(id);
+    OCTET_RETURN_IF_ERROR(record == nullptr
+                              ? Forget(id)
+                              : database_.Run("REPLACE INTO jobs VALUES (?, ?)",
+                                              {id, Blob{record->SerializeAsString()}}));
   }
   for (const std::string& name : effects.changed_nodes) {
     const auto node = state.nodes.find(name);
-    OCTET_RETURN_IF_ERROR(
-        node == state.nodes.end()
-            ? database_.Run("DELETE FROM nodes WHERE name = ?", {name})
-            : database_.Run("REPLACE INTO nodes VALUES (?, ?)",
-                            {name, Blob{node->second.hello.SerializeAsString()}}));
+    OCTET_RETURN_IF_ERROR(node == state.nodes.end()
+                              ? database_.Run("DELETE FROM nodes WHERE name = ?", {name})
+                              : database_.Run("REPLACE INTO nodes VALUES (?, ?, ?)",
+                                              {name, Blob{node->second.hello.SerializeAsString()},
+                                               int64_t{node->second.drained}}));
   }
   return Append(effects.history);
+}
+
+absl::Status Store::Forget(const std::string& job_id) {
+  OCTET_RETURN_IF_ERROR(database_.Run("DELETE FROM steps WHERE job_id = ?", {job_id}));
+  OCTET_RETURN_IF_ERROR(database_.Run("DELETE FROM logs WHERE job_id = ?", {job_id}));
+  return database_.Run("DELETE FROM jobs WHERE id = ?", {job_id});
 }
 
 absl::Status Store::Append(const History& history) {

@@ -25,7 +25,7 @@ class Store {
   static absl::StatusOr<Store> Open(const std::filesystem::path& folder);
 
   absl::StatusOr<std::vector<v1::JobRecord>> LoadJobs();
-  absl::StatusOr<std::vector<v1::Hello>> LoadNodes();
+  absl::StatusOr<std::vector<NodeRecord>> LoadNodes();
 
   // Stores all that the event changed in `state`, or nothing. What is stored survives the death of
   // the process. All but the progress of a job also survives a loss of power.
@@ -41,6 +41,7 @@ class Store {
       : lock_(std::move(lock)), database_(std::move(database)) {}
 
   absl::Status Write(const State& state, const Effects& effects);
+  absl::Status Forget(const std::string& job_id);
   absl::Status Append(const History& history);
 
   Descriptor lock_;

@@ -6,6 +6,8 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "server/bottleneck.h"
+#include "server/pools.h"
 #include "server/scheduler.h"
 
 namespace octet::server {
@@ -24,8 +26,14 @@ absl::StatusOr<int> PageSize(int requested) {
 v1::Job DescribeJob(const State& state, const v1::JobRecord& record, absl::Time now) {
   v1::Job job = record.job();
   if (job.state() == v1::JOB_STATE_QUEUED) job.set_reason(WaitReason(state, job, now));
+  if (auto bottleneck = FindBottleneck(record)) *job.mutable_bottleneck() = *std::move(bottleneck);
   if (!IsStarted(job)) return job;
-  if (record.stopping()) job.set_reason("cancelling: waiting for the rank to end");
+  if (record.cancelling()) {
+    job.set_reason("cancelling: waiting for the ranks to end");
+  } else if (record.outcome().has_failure()) {
+    job.set_reason("failing: " + record.outcome().failure().message());
+    return job;
+  }
   for (const v1::Placement& placement : job.placements()) {
     if (!state.nodes.at(placement.node()).up()) {
       job.set_reason(absl::StrCat("worker ", placement.node(), " is out of contact; it has ",
@@ -41,6 +49,7 @@ std::vector<v1::Node> DescribeNodes(const State& state) {
     v1::Node& node = nodes[name];
     node.set_name(name);
     node.set_up(record.up());
+    node.set_drained(record.drained);
     node.set_version(record.hello.version());
     node.set_cpu_slots(record.hello.cpu_slots());
     *node.mutable_gpus() = record.hello.gpus();
@@ -52,8 +61,10 @@ std::vector<v1::Node> DescribeNodes(const State& state) {
   }
   for (const int64_t number : state.jobs.started()) {
     const v1::Job& job = state.jobs.at(number).job();
+    if (job.task().has_preview()) continue;
     for (const v1::Placement& placement : job.placements()) {
-      nodes.at(placement.node()).add_job_ids(job.id());
+      v1::Node& node = nodes.at(placement.node());
+      if (std::ranges::count(node.job_ids(), job.id()) == 0) node.add_job_ids(job.id());
     }
   }
   std::vector<v1::Node> list;
@@ -75,6 +86,7 @@ absl::StatusOr<v1::ListJobsResponse> PageOfJobs(const State& state,
   const auto& all = state.jobs.all();
   for (auto next = std::make_reverse_iterator(all.upper_bound(newest)); next != all.rend();
        ++next) {
+    if (IsTask(next->second.job())) continue;
     if (page.jobs_size() == size || bytes > kPageBytes) {
       page.set_next_page_token(absl::StrCat(next->first));
       break;

@@ -11,7 +11,7 @@
 // The state as clients see it.
 namespace octet::server {
 
-// The job with its present reason, which is worked out here because it follows from the cluster.
+// The job with its present reason, which follows from the cluster, and its bottleneck.
 v1::Job DescribeJob(const State& state, const v1::JobRecord& record, absl::Time now);
 
 std::vector<v1::Node> DescribeNodes(const State& state);

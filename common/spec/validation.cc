@@ -160,7 +160,7 @@ void CheckNumbers(Rules& rules) {
   rules.Whole("optimizer.warmup_steps", 0, kMostSteps);
   rules.Whole("precision.fp8.amax_history", 1, 1024);
   rules.Whole("precision.fp8.margin", 0, 16);
-  rules.Whole("resources.ranks", 1, 4096);
+  rules.Whole("resources.ranks", 1, 1024);
   rules.Whole("resources.collective_timeout_seconds", 1, 86400);
   rules.Whole("resources.priority", -1000, 1000);
   rules.Whole("eval.every_steps", 0, kMostSteps);
@@ -204,9 +204,6 @@ void CheckCombinations(const v1::JobSpec& spec, Rules& rules) {
   }
   rules.Require(!spec.data().synthetic() || spec.training().has_steps(), "data.synthetic",
                 "has no end and no epochs; set training.steps");
-  rules.Require(spec.resources().ranks() <= 1, "resources.ranks",
-                absl::StrCat("is ", spec.resources().ranks(),
-                             ", but this version trains on one rank; set it to 1"));
 
   const v1::PrecisionSpec& precision = spec.precision();
   if (precision.compute() != "fp32") return;

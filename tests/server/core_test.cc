@@ -10,7 +10,7 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
 constexpr char kOneGpu[] = "cpu_slots: 1 gpus { ordinal: 0 compute_capability: 90 }";
-constexpr char kHoldsA[] = "cpu_slots: 1 attempts { job_id: 'a' attempt: 1 }";
+constexpr char kHoldsA[] = "cpu_slots: 1 ranks { job_id: 'a' attempt: 1 }";
 
 // The starts and stops among the commands.
 std::vector<std::string> Orders(const Effects& effects) {
@@ -158,7 +158,7 @@ TEST_F(Scheduling, ALeavingWorkerGetsNoJob) {
 }
 
 TEST_F(Scheduling, NodesAreListedInPagesWithTheirFreeSlots) {
-  Connect("b", kOneGpu);
+  Connect("b", "gpus { ordinal: 0 }");
   Connect("a", "cpu_slots: 2 version: '1.2.3'");
   Submit("job", "resources { device: 'cpu' }");
   auto request = Parse<v1::ListNodesRequest>("page_size: 1");

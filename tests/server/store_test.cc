@@ -32,7 +32,7 @@ TEST_F(Stored, JobsKeepTheirStateOrderAndRequestIdsOverARestart) {
   Start();
 
   EXPECT_EQ(Do(Submitted{Spec("z"), "request", "other"}).job_id, "z");
-  Connect("n", "cpu_slots: 1 attempts { job_id: 'a' attempt: 1 }");
+  Connect("n", "cpu_slots: 1 ranks { job_id: 'a' attempt: 1 }");
   Report("n", "a", 1, {"event { step { step: 1 tokens: 7 } }", kSuccess});
   EXPECT_EQ(Job("a").totals().tokens(), 7);
   EXPECT_EQ(Job("a").state(), v1::JOB_STATE_SUCCEEDED);
@@ -83,7 +83,7 @@ TEST_F(Stored, ADatabaseOfSchemaOneOpens) {
   EXPECT_THAT(store_->ReadLog("busy", 0).value().lines(), ElementsAre("training"));
   EXPECT_EQ(state_.jobs.FindByRequest("request-3"), state_.jobs.Find("next"));
 
-  Connect("node-1", "cpu_slots: 1 attempts { job_id: 'busy' attempt: 1 }");
+  Connect("node-1", "cpu_slots: 1 ranks { job_id: 'busy' attempt: 1 }");
   Report("node-1", "busy", 4, {kSuccess});
   EXPECT_EQ(Job("busy").state(), v1::JOB_STATE_SUCCEEDED);
   EXPECT_EQ(Job("next").state(), v1::JOB_STATE_PREPARING);

@@ -1,6 +1,6 @@
 octet_library(octet_agent
-  SOURCES agent.cc allowed_paths.cc event_reader.cc gpus.cc outbox.cc supervisor.cc
-  DEPS octet_api octet_daemon octet_data octet_printable)
+  SOURCES agent.cc allowed_paths.cc event_reader.cc gpus.cc network.cc outbox.cc supervisor.cc
+  DEPS octet_api octet_daemon octet_data octet_printable octet_rpc)
 
 add_executable(octet-worker main.cc uplink.cc)
 target_link_libraries(octet-worker PRIVATE octet_agent octet_rpc CLI11::CLI11)

@@ -10,9 +10,11 @@ namespace {
 
 constexpr std::chrono::seconds kLastReportsPatience(2);
 
-void SetId(v1::AttemptId& id, const std::pair<std::string, int>& key) {
-  id.set_job_id(key.first);
-  id.set_attempt(key.second);
+void SetId(v1::RankId& id, const std::tuple<std::string, int, int>& key) {
+  const auto& [job_id, attempt, rank] = key;
+  id.set_job_id(job_id);
+  id.set_attempt(attempt);
+  id.set_rank(rank);
 }
 
 }  // namespace
@@ -21,9 +23,10 @@ v1::ConnectRequest Agent::Greet() {
   const std::lock_guard lock(mutex_);
   v1::ConnectRequest message;
   *message.mutable_hello() = identity_;
-  for (auto& [key, attempt] : attempts_) {
-    SetId(*message.mutable_hello()->add_attempts(), key);
-    attempt.outbox.Rewind();
+  for (auto& [key, rank] : ranks_) {
+    SetId(*message.mutable_hello()->add_ranks(), key);
+    rank.outbox.Rewind();
+    rank.store_calls.Rewind();
   }
   said_goodbye_ = false;
   return message;
@@ -47,9 +50,15 @@ std::optional<v1::ConnectRequest> Agent::TakeMessage() {
     message.mutable_goodbye();
     return message;
   }
-  for (auto& [key, attempt] : attempts_) {
-    if (!attempt.outbox.CanSend()) continue;
-    *message.mutable_batch() = attempt.outbox.Send();
+  for (auto& [key, rank] : ranks_) {
+    // These go before the rank's result, after which the coordinator takes none.
+    if (std::optional<v1::StoreCall> call = rank.store_calls.Send()) {
+      *message.mutable_store_call() = *std::move(call);
+      SetId(*message.mutable_store_call()->mutable_id(), key);
+      return message;
+    }
+    if (!rank.outbox.CanSend()) continue;
+    *message.mutable_batch() = rank.outbox.Send();
     SetId(*message.mutable_batch()->mutable_id(), key);
     return message;
   }
@@ -60,8 +69,8 @@ void Agent::Obey(const v1::ConnectResponse& command) {
   // Declared first, so that its thread is joined after the lock is released.
   std::unique_ptr<Supervisor> finished;
   const std::lock_guard lock(mutex_);
-  const auto find = [this](const v1::AttemptId& id) {
-    return attempts_.find({id.job_id(), id.attempt()});
+  const auto find = [this](const v1::RankId& id) {
+    return ranks_.find({id.job_id(), id.attempt(), id.rank()});
   };
   if (command.has_welcome()) {
     connected_ = true;
@@ -69,36 +78,50 @@ void Agent::Obey(const v1::ConnectResponse& command) {
     Start(command.start());
   } else if (command.has_stop()) {
     const auto found = find(command.stop());
-    if (found != attempts_.end()) found->second.supervisor->Stop("the server stopped the job");
-  } else if (const auto found = find(command.acknowledgement().id()); found != attempts_.end()) {
+    if (found != ranks_.end()) found->second.supervisor->Stop("the server stopped the job");
+  } else if (const auto asker = find(command.store_answer().id()); asker != ranks_.end()) {
+    v1::RankCommand answer;
+    *answer.mutable_store_entry() = command.store_answer().entry();
+    const size_t gets = asker->second.store_calls.Answer(answer.store_entry().key());
+    for (size_t i = 0; i < gets; ++i) asker->second.supervisor->Tell(answer);
+  } else if (const auto found = find(command.acknowledgement().id()); found != ranks_.end()) {
     found->second.outbox.Acknowledge(command.acknowledgement().sequence());
     if (found->second.outbox.done()) {
       finished = std::move(found->second.supervisor);
-      attempts_.erase(found);
+      ranks_.erase(found);
     }
   }
   changed_.notify_all();
 }
 
 void Agent::Start(v1::RankStart start) {
-  const auto [entry, is_new] = attempts_.try_emplace({start.job_id(), start.attempt()});
+  const auto [entry, is_new] = ranks_.try_emplace({start.job_id(), start.attempt(), start.rank()});
   if (!is_new) return;
-  spdlog::info("starting job {} on {}", start.job_id(),
+  spdlog::info("starting rank {} of job {} on {}", start.rank(), start.job_id(),
                start.has_gpu() ? "GPU " + std::to_string(start.gpu()) : "the CPU");
   const int slots = start.has_gpu() ? identity_.gpus_size() : identity_.cpu_slots();
   start.set_threads(std::max(1, cores_ / std::max(1, slots)));
   const auto post = [this, entry = entry](v1::Report report) {
-    if (report.event().has_result()) {
-      const v1::RankResult& result = report.event().result();
-      spdlog::info("job {} ended: {}", entry->first.first,
-                   result.has_failure() ? result.failure().message() : result.summary());
-    }
-    const std::lock_guard lock(mutex_);
-    entry->second.outbox.Add(std::move(report));
-    changed_.notify_all();
+    Post(entry->first, entry->second, std::move(report));
   };
   entry->second.supervisor = std::make_unique<Supervisor>(setup_, std::move(start), post);
   if (leaving_) entry->second.supervisor->Stop(Farewell());
+}
+
+void Agent::Post(const Key& key, Rank& rank, v1::Report report) {
+  const v1::RankEvent& event = report.event();
+  if (event.has_result()) {
+    const v1::RankResult& result = event.result();
+    spdlog::info("rank {} of job {} ended: {}", std::get<2>(key), std::get<0>(key),
+                 result.has_failure() ? result.failure().message() : result.summary());
+  }
+  const std::lock_guard lock(mutex_);
+  if (event.has_store_set() || event.has_store_get()) {
+    rank.store_calls.Add(event);
+  } else {
+    rank.outbox.Add(std::move(report));
+  }
+  changed_.notify_all();
 }
 
 void Agent::NoteDisconnect() {
@@ -111,12 +134,11 @@ void Agent::Leave() {
   std::unique_lock lock(mutex_);
   leaving_ = true;
   changed_.notify_all();
-  for (auto& [key, attempt] : attempts_) attempt.supervisor->Stop(Farewell());
+  for (auto& [key, rank] : ranks_) rank.supervisor->Stop(Farewell());
   changed_.wait(lock, [this] {
-    return std::ranges::all_of(attempts_, [](auto& a) { return a.second.outbox.has_result(); });
+    return std::ranges::all_of(ranks_, [](auto& a) { return a.second.outbox.has_result(); });
   });
-  changed_.wait_for(lock, kLastReportsPatience,
-                    [this] { return attempts_.empty() || !connected_; });
+  changed_.wait_for(lock, kLastReportsPatience, [this] { return ranks_.empty() || !connected_; });
 }
 
 std::string Agent::Farewell() const {

@@ -7,10 +7,12 @@
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include "octet/v1/worker_service.pb.h"
 #include "worker/daemon/outbox.h"
+#include "worker/daemon/store_calls.h"
 #include "worker/daemon/supervisor.h"
 
 namespace octet::worker {
@@ -19,7 +21,7 @@ namespace octet::worker {
 // while connections come and go. Every method may be called from any thread.
 class Agent {
  public:
-  // `identity` is the Hello without attempts. The ranks share `cores` by the node's slots.
+  // `identity` is the Hello without ranks. The ranks share `cores` by the node's slots.
   Agent(v1::Hello identity, RankSetup setup, int cores)
       : identity_(std::move(identity)), setup_(std::move(setup)), cores_(cores) {}
 
@@ -35,12 +37,15 @@ class Agent {
   void Leave();
 
  private:
-  using Key = std::pair<std::string, int>;
-  struct Attempt {
+  // Job id, attempt and rank.
+  using Key = std::tuple<std::string, int, int>;
+  struct Rank {
     Outbox outbox;
+    StoreCalls store_calls;
     std::unique_ptr<Supervisor> supervisor;
   };
 
+  void Post(const Key& key, Rank& rank, v1::Report report);
   // These need the lock.
   void Start(v1::RankStart start);
   std::optional<v1::ConnectRequest> TakeMessage();
@@ -56,7 +61,7 @@ class Agent {
   bool leaving_ = false;
   bool said_goodbye_ = false;
   // Each from its start until its result is acknowledged.
-  std::map<Key, Attempt> attempts_;
+  std::map<Key, Rank> ranks_;
 };
 
 }  // namespace octet::worker

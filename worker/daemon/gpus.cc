@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "common/child_process.h"
@@ -48,6 +50,32 @@ GpuOffer FindGpus(const std::filesystem::path& rank_program) {
     return {.problem = "the driver shows no GPU; check CUDA_VISIBLE_DEVICES"};
   }
   return {.gpus = {probe->gpus().begin(), probe->gpus().end()}};
+}
+
+GpuOffer Multiply(const GpuOffer& offer, int copies) {
+  GpuOffer many{.problem = offer.problem};
+  for (const v1::Gpu& gpu : offer.gpus) {
+    for (int index = 0; index < copies; ++index) {
+      v1::Gpu& copy = many.gpus.emplace_back(gpu);
+      copy.set_ordinal(gpu.ordinal() * copies + index);
+      copy.set_memory_bytes(gpu.memory_bytes() / copies);
+    }
+  }
+  return many;
+}
+
+absl::StatusOr<GpuOffer> Select(const GpuOffer& offer, const std::vector<int>& ordinals) {
+  GpuOffer chosen;
+  for (const int ordinal : std::set<int>(ordinals.begin(), ordinals.end())) {
+    const auto gpu = std::ranges::find(offer.gpus, ordinal, &v1::Gpu::ordinal);
+    if (gpu == offer.gpus.end()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("--gpus names GPU ", ordinal, ", which cannot train here; ",
+                       offer.problem.empty() ? "see `octet doctor`" : offer.problem));
+    }
+    chosen.gpus.push_back(*gpu);
+  }
+  return chosen;
 }
 
 }  // namespace octet::worker

@@ -1,4 +1,3 @@
-#include <sched.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
@@ -6,6 +5,7 @@
 #include <csignal>
 #include <thread>
 
+#include "common/cores.h"
 #include "common/daemon.h"
 #include "common/node_name.h"
 #include "common/rpc/connection.h"
@@ -23,6 +23,11 @@ struct Options {
   int cpu_slots = 1;
   std::vector<std::string> allow_paths;
   bool no_gpus = false;
+  std::vector<int> gpus;
+  int ranks_per_gpu = 1;
+  int cpu_threads = UsableCores();
+  std::string interface;
+  std::string advertise_address;
 };
 
 std::string HostName() {
@@ -31,13 +36,13 @@ std::string HostName() {
   return name.data();
 }
 
-int UsableCores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
-  return static_cast<int>(std::thread::hardware_concurrency());
+absl::StatusOr<GpuOffer> ChooseGpus(const Options& options, const RankSetup& setup) {
+  if (options.no_gpus) return GpuOffer{.problem = "started with --no-gpus"};
+  const GpuOffer offer = Multiply(FindGpus(setup.program), options.ranks_per_gpu);
+  return options.gpus.empty() ? offer : Select(offer, options.gpus);
 }
 
-v1::Hello Identify(const Options& options, const GpuOffer& offer) {
+v1::Hello Identify(const Options& options, const GpuOffer& offer, const Network& network) {
   v1::Hello hello;
   hello.set_name(options.name);
   hello.set_instance(RandomId());
@@ -45,23 +50,26 @@ v1::Hello Identify(const Options& options, const GpuOffer& offer) {
   hello.set_cpu_slots(options.cpu_slots);
   hello.mutable_gpus()->Add(offer.gpus.begin(), offer.gpus.end());
   hello.set_gpu_problem(offer.problem);
+  hello.set_loopback(network.IsLoopback());
   return hello;
 }
 
 absl::Status Work(const Options& options) {
   OCTET_RETURN_IF_ERROR(CheckNodeName(options.name));
   OCTET_RETURN_IF_ERROR(rpc::CheckAccess(options.connection));
-  RankSetup setup;
+  RankSetup setup{.ranks_per_gpu = options.ranks_per_gpu};
+  OCTET_ASSIGN_OR_RETURN(const rpc::Address server, rpc::Address::Parse(options.connection.server));
+  OCTET_ASSIGN_OR_RETURN(setup.network,
+                         Network::Create(options.interface, options.advertise_address, server));
   OCTET_ASSIGN_OR_RETURN(setup.allowed, AllowedPaths::Create(options.allow_paths));
   OCTET_ASSIGN_OR_RETURN(setup.program, FindSiblingProgram("octet-rank"));
-  const GpuOffer offer =
-      options.no_gpus ? GpuOffer{.problem = "started with --no-gpus"} : FindGpus(setup.program);
+  OCTET_ASSIGN_OR_RETURN(const GpuOffer offer, ChooseGpus(options, setup));
 
   // Until here a signal ends the worker at once, and the probe with it.
   BlockStopSignals();
   OCTET_ASSIGN_OR_RETURN(const rpc::Connection connection,
                          rpc::Connection::Open(options.connection));
-  Agent agent(Identify(options, offer), std::move(setup), UsableCores());
+  Agent agent(Identify(options, offer, setup.network), setup, options.cpu_threads);
   absl::Status status;
   std::jthread uplink([&](const std::stop_token& stop) {
     status = KeepConnected(connection, agent, stop);
@@ -86,13 +94,28 @@ int main(int argc, char** argv) {
       ->envname("OCTET_SERVER")
       ->capture_default_str();
   app.add_option("--name", options.name, "Unique in the cluster")->capture_default_str();
-  app.add_option("--cpu-slots", options.cpu_slots, "CPU jobs at once; they share the cores")
+  app.add_option("--cpu-slots", options.cpu_slots, "CPU ranks at once")
       ->check(CLI::Range(0, 1024))
       ->capture_default_str();
+  app.add_option("--cpu-threads", options.cpu_threads,
+                 "Divided among the slots; default: the cores")
+      ->check(CLI::Range(1, 65'536));
+  app.add_option("--interface", options.interface,
+                 "The network interface for traffic between ranks");
+  app.add_option("--advertise-address", options.advertise_address,
+                 "The IP address at which other ranks reach this machine's; default: that of "
+                 "--interface, or the one that reaches the server");
   app.add_option("--allow-path", options.allow_paths,
                  "Confine jobs to this folder; may be repeated")
       ->allow_extra_args(false);
-  app.add_flag("--no-gpus", options.no_gpus, "Neither look for GPUs nor offer any");
+  CLI::Option* no_gpus =
+      app.add_flag("--no-gpus", options.no_gpus, "Neither look for GPUs nor offer any");
+  app.add_option("--gpus", options.gpus, "Offer only these, such as 0,1")
+      ->delimiter(',')
+      ->excludes(no_gpus);
+  app.add_option("--test-ranks-per-gpu", options.ranks_per_gpu,
+                 "Offer each GPU this many times; slow, and only for tests")
+      ->check(CLI::Range(1, 64));
   app.add_option("--tls-ca", options.connection.tls_ca, "Use TLS, and trust this authority");
   app.add_option("--token-file", options.connection.token_file,
                  "File with the workers' token; default: $OCTET_TOKEN");

@@ -9,7 +9,7 @@
 
 namespace octet::worker {
 
-// The reports of one attempt that the coordinator has not acknowledged. One batch is in flight at
+// The reports of one rank that the coordinator has not acknowledged. One batch is in flight at
 // a time, so a busy coordinator gets fewer and larger ones. During a long outage the oldest log
 // lines and steps give way, and of progress only the newest is kept; a plan or a result never goes.
 class Outbox {

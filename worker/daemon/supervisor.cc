@@ -20,6 +20,26 @@ constexpr int kRankDescriptor = 3;
 constexpr std::chrono::seconds kStopPatience(5);
 // For a rank that has said its last word to free its memory and exit.
 constexpr std::chrono::seconds kExitPatience(60);
+// The same after a broken collective, whose report must arrive within the coordinator's hearing.
+constexpr std::chrono::seconds kAbortPatience(1);
+
+constexpr size_t kMaxStoreKeyBytes = 256;
+constexpr size_t kMaxStoreValueBytes = 64 << 10;
+// All that one rank sets and asks for.
+constexpr size_t kMaxStoreBytes = 4 << 20;
+
+// Adds what the event puts in the store to `bytes`.
+absl::Status CountStoreUse(const v1::RankEvent& event, size_t& bytes) {
+  const size_t key = event.store_set().key().size() + event.store_get().size();
+  const size_t value = event.store_set().value().size();
+  bytes += key + value;
+  if (key <= kMaxStoreKeyBytes && value <= kMaxStoreValueBytes && bytes <= kMaxStoreBytes) {
+    return absl::OkStatus();
+  }
+  return absl::InternalError(
+      "the rank passed the limits of the rendezvous store: 256 bytes a key, 64 KiB a value and "
+      "4 MiB in all");
+}
 
 v1::RankResult Failed(v1::ErrorCode code, absl::string_view message) {
   v1::RankResult result;
@@ -49,8 +69,35 @@ void Supervisor::Stop(const std::string& why) {
   stop_.request_stop();
 }
 
-absl::StatusOr<v1::RankResult> Supervisor::Run() {
+void Supervisor::Tell(v1::RankCommand command) {
+  const std::lock_guard lock(mutex_);
+  commands_.push_back(std::move(command));
+  told_.notify_one();
+}
+
+absl::StatusOr<ChildProcess::Options> Supervisor::Prepare() {
   OCTET_RETURN_IF_ERROR(setup_.allowed.Check(start_.spec()));
+  ChildProcess::Options options{.program = setup_.program,
+                                .environment = {{rpc::kTokenVariable, std::nullopt}}};
+  if (start_.has_gpu()) start_.set_gpu(start_.gpu() / setup_.ranks_per_gpu);
+  if (start_.world_size() <= 1) return options;
+  OCTET_ASSIGN_OR_RETURN(*start_.mutable_address(), setup_.network.FindAddress());
+  start_.set_interface(setup_.network.interface());
+  if (!start_.interface().empty()) {
+    // Without the sign, NCCL takes the name for a prefix.
+    options.environment["NCCL_SOCKET_IFNAME"] = "=" + start_.interface();
+  }
+  if (setup_.ranks_per_gpu > 1) {
+    // NCCL refuses two ranks on one GPU unless it takes them for two hosts.
+    options.environment["NCCL_HOSTID"] = absl::StrCat(start_.job_id(), "-", start_.rank());
+    options.environment["NCCL_IB_DISABLE"] = "1";
+    if (setup_.network.IsLoopback()) options.environment.try_emplace("NCCL_SOCKET_IFNAME", "lo");
+  }
+  return options;
+}
+
+absl::StatusOr<v1::RankResult> Supervisor::Run() {
+  OCTET_ASSIGN_OR_RETURN(ChildProcess::Options options, Prepare());
   if (stop_.stop_requested()) return absl::CancelledError();
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
@@ -59,12 +106,10 @@ absl::StatusOr<v1::RankResult> Supervisor::Run() {
   const Descriptor ours(ends[0]);
   Descriptor theirs(ends[1]);
   OCTET_ASSIGN_OR_RETURN(Pipe log, Pipe::Create());
-  const absl::StatusOr<std::unique_ptr<ChildProcess>> spawned =
-      ChildProcess::Spawn({.program = setup_.program,
-                           .descriptors = {{STDOUT_FILENO, log.write.get()},
-                                           {STDERR_FILENO, log.write.get()},
-                                           {kRankDescriptor, theirs.get()}},
-                           .environment = {{rpc::kTokenVariable, std::nullopt}}});
+  options.descriptors = {{STDOUT_FILENO, log.write.get()},
+                         {STDERR_FILENO, log.write.get()},
+                         {kRankDescriptor, theirs.get()}};
+  const absl::StatusOr<std::unique_ptr<ChildProcess>> spawned = ChildProcess::Spawn(options);
   // A program that has gone missing is not the job's fault.
   if (!spawned.ok()) return absl::InternalError(spawned.status().message());
   ChildProcess& rank = **spawned;
@@ -78,8 +123,12 @@ absl::StatusOr<v1::RankResult> Supervisor::Run() {
 
   // If this fails the rank has ended, and its exit says more.
   google::protobuf::util::SerializeDelimitedToFileDescriptor(start_, ours.get());
+  const std::jthread commander(
+      [&](const std::stop_token& stop) { RelayCommands(ours.get(), stop); });
   absl::StatusOr<std::optional<v1::RankResult>> said = RelayEvents(ours.get());
-  if (!said.ok() || !rank.WaitFor(kExitPatience)) rank.Signal(SIGKILL);
+  const bool aborts =
+      said.ok() && said->value_or(v1::RankResult()).failure().code() == v1::ERROR_CODE_COLLECTIVE;
+  if (!said.ok() || !rank.WaitFor(aborts ? kAbortPatience : kExitPatience)) rank.Signal(SIGKILL);
   const Exit exit = rank.Wait();
   log_reader.join();
   OCTET_ASSIGN_OR_RETURN(const std::optional<v1::RankResult> result, std::move(said));
@@ -88,13 +137,26 @@ absl::StatusOr<v1::RankResult> Supervisor::Run() {
 
 absl::StatusOr<std::optional<v1::RankResult>> Supervisor::RelayEvents(int socket) {
   google::protobuf::io::FileInputStream stream(socket);
+  size_t store_bytes = 0;
   while (true) {
     OCTET_ASSIGN_OR_RETURN(std::optional<v1::RankEvent> event, ReadEvent(stream));
     if (!event) return std::nullopt;
     if (event->has_result()) return event->result();
+    OCTET_RETURN_IF_ERROR(CountStoreUse(*event, store_bytes));
     v1::Report report;
     *report.mutable_event() = *std::move(event);
     report_(std::move(report));
+  }
+}
+
+void Supervisor::RelayCommands(int socket, const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  while (told_.wait(lock, stop, [this] { return !commands_.empty(); })) {
+    const v1::RankCommand command = std::move(commands_.front());
+    commands_.pop_front();
+    lock.unlock();
+    if (!google::protobuf::util::SerializeDelimitedToFileDescriptor(command, socket)) return;
+    lock.lock();
   }
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <condition_variable>
+#include <deque>
 #include <filesystem>
 #include <functional>
 #include <mutex>
@@ -10,6 +12,7 @@
 #include "common/child_process.h"
 #include "octet/v1/worker_service.pb.h"
 #include "worker/daemon/allowed_paths.h"
+#include "worker/daemon/network.h"
 
 namespace octet::worker {
 
@@ -17,6 +20,9 @@ namespace octet::worker {
 struct RankSetup {
   std::filesystem::path program;
   AllowedPaths allowed;
+  Network network;
+  // Above 1, the GPUs that the worker offers are those of Multiply.
+  int ranks_per_gpu = 1;
 };
 
 // Runs one rank from start to end on threads of its own, and passes on its events and log lines.
@@ -36,19 +42,27 @@ class Supervisor {
   // its failure is WORKER_LOST with the message `why`.
   void Stop(const std::string& why);
 
+  // Returns at once, also if the rank is not reading.
+  void Tell(v1::RankCommand command);
+
  private:
+  // Fills in what the coordinator leaves to the worker, and returns how to start the process.
+  absl::StatusOr<ChildProcess::Options> Prepare();
   absl::StatusOr<v1::RankResult> Run();
   // Passes events on until the result, or until the rank closes its socket.
   absl::StatusOr<std::optional<v1::RankResult>> RelayEvents(int socket);
+  void RelayCommands(int socket, const std::stop_token& stop);
   void RelayLog(int descriptor);
   void Conclude(const absl::StatusOr<v1::RankResult>& outcome);
 
   const RankSetup& setup_;
-  const v1::RankStart start_;
+  v1::RankStart start_;
   const ReportFn report_;
   std::stop_source stop_;
   std::mutex mutex_;
   std::string why_stopped_;
+  std::condition_variable_any told_;
+  std::deque<v1::RankCommand> commands_;
   // Often the only sign of why a rank died.
   std::string last_line_;
   std::jthread thread_;

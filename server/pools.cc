@@ -1,0 +1,93 @@
+#include "server/pools.h"
+
+#include <algorithm>
+#include <functional>
+
+namespace octet::server {
+
+std::map<std::string, Vacancy> Vacancies(const State& state) {
+  std::map<std::string, Vacancy> vacancies;
+  for (const auto& [name, node] : state.nodes) {
+    if (!node.up() || node.leaving || node.drained || !node.stale.empty()) continue;
+    Vacancy& vacancy = vacancies[name];
+    vacancy.cpu_slots = node.hello.cpu_slots();
+    for (const v1::Gpu& gpu : node.hello.gpus()) vacancy.gpus.insert(gpu.ordinal());
+  }
+  for (const int64_t number : state.jobs.started()) {
+    const v1::Job& job = state.jobs.at(number).job();
+    if (job.task().has_preview()) continue;
+    for (const v1::Placement& placement : job.placements()) {
+      const auto found = vacancies.find(placement.node());
+      if (found == vacancies.end()) continue;
+      if (placement.has_gpu()) {
+        found->second.gpus.erase(placement.gpu());
+      } else {
+        --found->second.cpu_slots;
+      }
+    }
+  }
+  return vacancies;
+}
+
+std::map<SlotKind, Pool> FindPools(const State& state, absl::Time now) {
+  std::map<std::string, Vacancy> vacancies = Vacancies(state);
+  std::map<SlotKind, Pool> pools;
+  for (const auto& [name, node] : state.nodes) {
+    if (node.drained || node.leaving || IsLost(state, node, now)) continue;
+    const Vacancy& vacancy = vacancies[name];
+    SlotKind kind{.version = node.hello.version(), .loopback = node.hello.loopback()};
+    v1::Placement slot;
+    slot.set_node(name);
+    const auto add = [&](bool is_free) {
+      Pool& pool = pools[kind];
+      ++pool.slots;
+      if (!is_free) return;
+      ++pool.free_slots;
+      pool.free[slot.node()].push_back(slot);
+    };
+    for (int index = 0; index < node.hello.cpu_slots(); ++index) add(index < vacancy.cpu_slots);
+    kind.gpu = true;
+    for (const v1::Gpu& gpu : node.hello.gpus()) {
+      kind.capability = gpu.compute_capability();
+      kind.gpu_name = gpu.name();
+      slot.set_gpu(gpu.ordinal());
+      add(vacancy.gpus.contains(gpu.ordinal()));
+    }
+  }
+  return pools;
+}
+
+Shares Pack(const Pool& pool, int ranks) {
+  // Room and name, the fullest node first.
+  std::vector<std::pair<int, std::string>> nodes;
+  nodes.reserve(pool.free.size());
+  for (const auto& [name, slots] : pool.free) nodes.emplace_back(slots.size(), name);
+  std::ranges::sort(nodes);
+
+  // The roomiest nodes tell how many are needed. That many then slide towards the fuller end for
+  // as long as each can take an even share.
+  auto first = nodes.end();
+  for (int room = 0; room < ranks;) room += (--first)->first;
+  const int count = static_cast<int>(nodes.end() - first);
+  while (first != nodes.begin() && (first - 1)->first * count >= ranks) --first;
+
+  Shares shares;
+  for (int left = count; left > 0; --left, ++first) {
+    ranks -= shares[first->second] = std::min(first->first, (ranks + left - 1) / left);
+  }
+  return shares;
+}
+
+std::vector<v1::Placement> Take(Pool& pool, const Shares& shares) {
+  std::vector<v1::Placement> taken;
+  for (const auto& [node, share] : shares) {
+    std::vector<v1::Placement>& slots = pool.free.at(node);
+    taken.insert(taken.end(), slots.begin(), slots.begin() + share);
+    slots.erase(slots.begin(), slots.begin() + share);
+    pool.free_slots -= share;
+    if (slots.empty()) pool.free.erase(node);
+  }
+  return taken;
+}
+
+}  // namespace octet::server
