@@ -1,0 +1,235 @@
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "kernels/cpu/backend.h"
+#include "kernels/transfer.h"
+#include "tests/worker/engine/rig.h"
+#include "tests/worker/sharding/ranks.h"
+#include "worker/engine/initial_weights.h"
+#include "worker/engine/shares.h"
+
+namespace octet::testing {
+namespace {
+
+void InGang(const Grid& grid, const std::function<void(Backend&, Gang&)>& run) {
+  OnEachRank(grid.ranks(), [&](int rank, Store& store) {
+    const std::unique_ptr<Backend> backend = MakeCpuBackend(1);
+    const Membership way = {
+        .store = &store, .address = "127.0.0.1", .timeout = std::chrono::seconds(120)};
+    run(*backend, *Gang::Join(*backend, grid, rank, way).value());
+  });
+}
+
+Layout LayoutOf(const Grid& grid, const Sharding& sharding, const Precision& precision = {}) {
+  return {precision, 48, 8, 48, 0, 0, grid, sharding};
+}
+
+Sharding Named(std::string_view name) { return StrategyChoices(name, {})[0].sharding; }
+
+// One rank's engine, with weights from the seed.
+struct Member {
+  Member(Backend& backend, Gang& gang, ModelConfig model, const Layout& layout)
+      : ops(backend),
+        config(std::move(model)),
+        table(config),
+        engine(Engine::Create(backend, config, table, layout, {}, &gang).value()) {
+    DrawWeights(backend, config, table, 1, *engine);
+  }
+
+  // Changes this rank's values of a parameter.
+  void Edit(ParameterId id, const std::function<float(int64_t position, float value)>& edit) const {
+    const Shard shard = engine->shard(id);
+    std::vector<float> values = Read(id);
+    for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = edit(shard.offset + i, values[i]);
+    UploadFloats(ops, values, shard.values);
+    engine->WeightsChanged();
+  }
+  std::vector<float> Read(ParameterId id) const {
+    std::vector<float> values(engine->weight(id).size());
+    EXPECT_EQ(DownloadFloats(ops, engine->weight(id), values), absl::OkStatus());
+    return values;
+  }
+  StepResult Step(const Samples& samples, double learning_rate = 0) const {
+    return engine->Step(samples, samples.All(), learning_rate).value();
+  }
+
+  Backend& ops;
+  const ModelConfig config;
+  const ParameterTable table;
+  const std::unique_ptr<Engine> engine;
+};
+
+TEST(ShardedEngine, OneTargetAtLossFourAndNineAtOneOnOtherRanksGiveTheirMean) {
+  InGang({3, 1}, [](Backend& backend, Gang& gang) {
+    // With layers of zeros and embeddings of ones, the logits are the sums of the head's rows.
+    ModelConfig config = GoldenConfig("llama2");
+    config.initializer_range = 0;
+    config.tied_embeddings = false;
+    const Member member(backend, gang, config, LayoutOf(gang.grid(), Named("full_shard")));
+    const double logits[] = {-4, -1, std::log(1 - std::exp(-4) - std::exp(-1)), -40};
+    member.Edit(member.table.head, [&](int64_t position, float) {
+      return logits[std::min<int64_t>(3, position / config.hidden_size)] / config.hidden_size;
+    });
+    member.Edit(member.table.embedding, [](int64_t, float) { return 1; });
+    const StepResult step = member.Step(Samples({{{7, 0}}, {std::vector<int32_t>(10, 1)}}));
+    EXPECT_EQ(step.targets, 10);
+    EXPECT_NEAR(step.loss, 1.3, 1e-4);
+  });
+}
+
+TEST(ShardedEngine, TheNormCountsEachValueOnceUnderEveryStrategy) {
+  const Samples samples = Samples::Golden("smollm2");
+  const ModelConfig config = GoldenConfig("smollm2");
+  ASSERT_TRUE(config.tied_embeddings);
+  const std::unique_ptr<Backend> cpu = MakeCpuBackend(1);
+  const Rig alone(*cpu, config, LayoutOf({}, {}));
+  const int64_t targets = alone.Step(samples).targets;
+  double squares = 0;
+  for (const double value : alone.Gradients()) squares += value * value;
+
+  for (const Strategy& strategy : kStrategies) {
+    InGang({2, 2}, [&](Backend& backend, Gang& gang) {
+      const Member member(backend, gang, config, LayoutOf(gang.grid(), strategy.sharding));
+      EXPECT_NEAR(member.Step(samples).gradient_norm * targets / std::sqrt(squares), 1, 1e-6)
+          << strategy.name;
+    });
+  }
+}
+
+TEST(ShardedEngine, AnInfinityOnOneRankMakesAllSkipTheStep) {
+  // Only the first sample has the token 9.
+  const Samples spoilt({{{9, 4, 5, 6}}, {{4, 5, 6}}, {{6, 5, 4}}});
+  const Samples sound({{{4, 5, 6}}, {{6, 5, 4}}});
+  const ModelConfig config = GoldenConfig("llama3");
+  for (const Precision& precision :
+       {Precision{},
+        Precision{.activations = DType::kBF16, .fp8 = true, .communication = DType::kE4M3}}) {
+    InGang({3, 1}, [&](Backend& backend, Gang& gang) {
+      const Layout layout = LayoutOf(gang.grid(), Named("full_shard"), precision);
+      const Member member(backend, gang, config, layout);
+      const Member spared(backend, gang, config, layout);
+      member.Edit(member.table.embedding, [&](int64_t position, float value) {
+        return position == 9 * config.hidden_size ? std::numeric_limits<float>::infinity() : value;
+      });
+      const ParameterId matrix = member.table.layers[0].down;
+      EXPECT_TRUE(member.Step(spoilt, 0.01).skipped);
+      EXPECT_EQ(member.Read(matrix), spared.Read(matrix));
+      // An equal update shows that the moments were untouched too.
+      EXPECT_FALSE(member.Step(sound, 0.01).skipped);
+      EXPECT_FALSE(spared.Step(sound, 0.01).skipped);
+      EXPECT_EQ(member.Read(matrix), spared.Read(matrix));
+    });
+  }
+}
+
+TEST(ShardedEngine, DelayedScalesComeFromTheLargestValueOnAnyRank) {
+  const Samples samples = Samples::Random({40, 3, 31}, 100);
+  const ModelConfig config = GoldenConfig("llama3");
+  const std::unique_ptr<Backend> cpu = MakeCpuBackend(1);
+  // Each sample is a micro-batch of its own in both.
+  Layout layout = LayoutOf({}, {}, Fp8());
+  layout.samples = 1;
+  const Rig alone(*cpu, config, layout);
+  alone.Step(samples);
+  const StepResult expected = alone.Step(samples);
+
+  layout.grid = {4, 1};
+  InGang(layout.grid, [&](Backend& backend, Gang& gang) {
+    const Member member(backend, gang, config, layout);
+    member.Step(samples);
+    const StepResult step = member.Step(samples);
+    EXPECT_NEAR(step.loss, expected.loss, 1e-9);
+    for (size_t role = 0; role < 3; ++role) {
+      EXPECT_EQ(step.fp8.at(role).second.smallest_scale, expected.fp8[role].second.smallest_scale);
+    }
+  });
+}
+
+TEST(ShardedEngine, FullShardOnFourRanksHoldsAQuarterOfTheStateAndItsBuffers) {
+  ModelConfig config = GoldenConfig("llama3");
+  config.layers = 48;
+  const ParameterTable table(config);
+  const std::unique_ptr<Backend> cpu = MakeCpuBackend(1);
+  int64_t state = 0;
+  for (const Parameter& parameter : table.all) state += 4 * sizeof(float) * parameter.size();
+  const int64_t others = Engine::PlannedBytes(*cpu, config, table, LayoutOf({}, {})) - state;
+  const int64_t sharded =
+      Engine::PlannedBytes(*cpu, config, table, LayoutOf({4, 1}, Named("full_shard"))) - others;
+  // Four matrices, three gradients and two messages; the embedding, the head and their gradients.
+  const int64_t buffers = sizeof(float) * (9 * table.all[table.layers[0].gate_up].size() +
+                                           4 * table.all[table.embedding].size());
+  EXPECT_GT(sharded, state / 4);
+  EXPECT_LT(sharded, 0.26 * state + buffers);
+  EXPECT_LT(sharded, 0.3 * state);
+}
+
+TEST(Resharder, SumsAndGathersTensorsLargerThanItsBuffersInEachFormat) {
+  constexpr int64_t kSize = 6 * 5 * kBlockValues;
+  // Blocks of very different sizes, each with terms in the ratios of the ranks' numbers.
+  const auto term = [](int rank, int64_t i) {
+    return std::ldexp(RandomNormal(1, i) * (rank + 1), static_cast<int>(i / kBlockValues) - 15);
+  };
+  // Each is rounded three times: inside the node, between the nodes, and to be gathered.
+  for (const auto& each :
+       {std::pair{DType::kF32, 0x1p-22}, {DType::kBF16, 0x1p-8}, {DType::kE4M3, 0x1p-4}}) {
+    InGang({3, 2}, [&](Backend&, Gang& gang) {
+      std::vector<float> room(kSize);
+      Arena arena(room.data());
+      Resharder resharder(gang, gang.grid(), arena, 6 * kBlockValues * sizeof(float));
+      std::vector<float> values(kSize);
+      for (int64_t i = 0; i < kSize; ++i) values[i] = term(gang.rank(), i);
+      const Tensor whole = {values.data(), DType::kF32, 1, kSize};
+      const Tensor own = resharder.Own(whole, kWhole, kOverAll);
+      resharder.Reduce(whole, kWhole, {own}, kOverAll, each.first);
+      resharder.Gather(own, kOverAll, whole, kWhole, each.first);
+      ASSERT_OK(gang.Synchronize());
+      const std::vector<float> all = gang.Exchange<float>(values).value();
+      for (int64_t i = 0; i < kSize; ++i) {
+        const double sum = 21.0 * term(0, i);
+        const double least_normal = std::ldexp(1e-2, static_cast<int>(i / kBlockValues) - 15);
+        ASSERT_NEAR(values[i], sum, 3 * each.second * std::max(std::abs(sum), least_normal)) << i;
+        ASSERT_EQ(values[i], all[i]);
+      }
+    });
+  }
+}
+
+TEST(Resharder, Fp8BlocksDoNotHideAValueThatIsNotFinite) {
+  InGang({2, 1}, [](Backend&, Gang& gang) {
+    std::vector<float> room(16 * kBlockValues);
+    Arena arena(room.data());
+    Resharder resharder(gang, gang.grid(), arena, 4 * kBlockValues * sizeof(float));
+    std::vector<float> values(4 * kBlockValues);
+    if (gang.rank() == 1) values[0] = std::numeric_limits<float>::infinity();
+    if (gang.rank() == 0) values[2 * kBlockValues] = std::nanf("");
+    const Tensor whole = {values.data(), DType::kF32, 1, 4 * kBlockValues};
+    const Tensor own = resharder.Own(whole, kWhole, kOverAll);
+    resharder.Reduce(whole, kWhole, {own}, kOverAll, DType::kE4M3);
+    ASSERT_OK(gang.Synchronize());
+    EXPECT_FALSE(std::isfinite(own.as<float>()[0]));
+    EXPECT_EQ(own.as<float>()[kBlockValues], 0);
+  });
+}
+
+TEST(Shares, RanksGetEqualCountsOfMicroBatchesAndEachSampleGoesToOne) {
+  const Samples samples = Samples::Golden("llama3");
+  for (const int ranks : {2, 3, 7, 64}) {
+    const Layout layout = LayoutOf({ranks, 1}, {});
+    std::vector<int64_t> dealt;
+    std::vector<int64_t> tokens(ranks);
+    for (int rank = 0; rank < ranks; ++rank) {
+      const auto share = ShareOf(rank, samples, samples.All(), layout);
+      EXPECT_EQ(share.size(), ShareOf(0, samples, samples.All(), layout).size());
+      for (const std::vector<int64_t>& members : share) {
+        dealt.insert(dealt.end(), members.begin(), members.end());
+        for (const int64_t sample : members) tokens[rank] += samples.Length(sample);
+      }
+    }
+    EXPECT_THAT(dealt, ::testing::UnorderedElementsAreArray(samples.All()));
+    EXPECT_LE(std::ranges::max(tokens) - std::ranges::min(tokens), layout.longest_sample);
+  }
+}
+
+}  // namespace
+}  // namespace octet::testing
