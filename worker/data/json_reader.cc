@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "worker/data/rows.h"
-
 namespace octet {
 namespace {
 
@@ -117,7 +115,7 @@ absl::StatusOr<bool> HasJsonRows(TextReader& reader) {
   if (StartsLike(reader.text(), "[{\"")) return true;
   if (!StartsLike(reader.text(), "{\"")) return false;
   OCTET_ASSIGN_OR_RETURN(const std::string_view line, LineFrom(reader, reader.text().find('{')));
-  return IsJsonObject(line);
+  return ExtentOfValue(line).size == line.find_last_not_of(kBlank) + 1;
 }
 
 absl::Status ReadJsonRows(TextReader& reader, const RowSink& sink) {

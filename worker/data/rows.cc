@@ -206,9 +206,4 @@ absl::Status EncodeChat(const ChatEncoder& encoder, Tokenizer& tokenizer, int64_
   return absl::OkStatus();
 }
 
-bool IsJsonObject(std::string_view line) {
-  const absl::StatusOr<Json> value = ParseJson(line);
-  return value.ok() && value->is_object();
-}
-
 }  // namespace octet

@@ -42,7 +42,4 @@ absl::StatusOr<Row> ParseRow(std::string_view line, const v1::ColumnsSpec& colum
 absl::Status EncodeChat(const ChatEncoder& encoder, Tokenizer& tokenizer, int64_t vocab_size,
                         Row& row);
 
-// Whether `line` is a JSON object.
-bool IsJsonObject(std::string_view line);
-
 }  // namespace octet
