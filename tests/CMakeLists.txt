@@ -19,6 +19,14 @@ target_compile_definitions(octet_test_cluster PRIVATE OCTET_FAKE_RANK="$<TARGET_
 target_compile_options(octet_test_cluster PRIVATE -O0)
 add_dependencies(octet_test_cluster fake_rank octet-server octet-worker)
 
-foreach(folder common gpu kernels server client worker e2e)
+# The programs that the oracle's and the benchmarks' scripts drive.
+add_executable(encode_lines oracle/encode_lines.cc)
+target_link_libraries(encode_lines PRIVATE octet_tokenizer)
+add_executable(prepare_data benchmarks/prepare_data.cc)
+target_link_libraries(prepare_data PRIVATE octet_data)
+set_target_properties(encode_lines prepare_data PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+
+foreach(folder common gpu kernels server client worker e2e fuzz)
   add_subdirectory(${folder})
 endforeach()

@@ -1,1 +1,2 @@
-octet_test(hub_test SOURCES hub_test.cc mock_hub.cc DEPS octet_hub Threads::Threads)
+octet_library(octet_mock_hub SOURCES mock_hub.cc DEPS octet_base OpenSSL::Crypto)
+octet_test(hub_test SOURCES datasets_test.cc hub_test.cc DEPS octet_hub octet_mock_hub)

@@ -11,6 +11,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 
 namespace octet::testing {
 namespace {
@@ -32,6 +33,14 @@ std::string After(const std::string& text, const std::string& start) {
 
 MockReply Content(const MockRequest& request, const std::string& bytes) {
   return {.code = request.first_byte > 0 ? 206 : 200, .body = bytes.substr(request.first_byte)};
+}
+
+std::string Describe(const std::string& commit, const MockHub::Files& files) {
+  std::string siblings;
+  for (const auto& [name, bytes] : files) {
+    absl::StrAppend(&siblings, siblings.empty() ? "" : ",", R"({"rfilename":")", name, "\"}");
+  }
+  return absl::StrCat(R"({"private":false,"sha":")", commit, R"(","siblings":[)", siblings, "]}");
 }
 
 }  // namespace
@@ -123,24 +132,30 @@ void MockHub::SetStorageFault(const Fault& fault) {
 
 MockReply MockHub::Resolve(const MockRequest& request) const {
   // /owner/model/resolve/REVISION/FILE, or `cached` for `resolve` after a redirect.
-  const std::vector<std::string> parts = absl::StrSplit(request.path, '/');
-  if (!request.path.starts_with("/owner/model/")) return {401, {{"X-Error-Code", "RepoNotFound"}}};
-  if (!revisions_.contains(parts.at(4))) return {404, {{"X-Error-Code", "RevisionNotFound"}}};
-  const std::string& commit = revisions_.at(parts[4]);
-  const std::string& name = parts.at(5);
+  // /datasets/owner/set/resolve/REVISION/FILE, and /api/datasets/owner/set/revision/REVISION.
+  absl::string_view path = request.path;
+  const bool is_listing = absl::ConsumePrefix(&path, "/api");
+  const std::string repo =
+      absl::StartsWith(path, "/datasets/") ? "/datasets/owner/set/" : "/owner/model/";
+  if (!absl::ConsumePrefix(&path, repo)) return {401, {{"X-Error-Code", "RepoNotFound"}}};
+  const std::vector<std::string> parts = absl::StrSplit(path, absl::MaxSplits('/', 2));
+  if (!revisions_.contains(parts.at(1))) return {404, {{"X-Error-Code", "RevisionNotFound"}}};
+  const std::string& commit = revisions_.at(parts[1]);
+  if (is_listing) return {.body = Describe(commit, commits_.at(commit))};
+  const std::string& name = parts.at(2);
   if (!commits_.at(commit).contains(name)) {
     return {404, {{"X-Error-Code", "EntryNotFound"}, {"X-Repo-Commit", commit}}};
   }
   const std::string& bytes = commits_.at(commit).at(name);
-  if (parts[3] == "cached") return Content(request, bytes);
+  if (parts[0] == "cached") return Content(request, bytes);
 
   MockReply reply{302, {{"X-Repo-Commit", commit}}, "This file is elsewhere."};
   std::string etag = Hash(EVP_sha256(), bytes);
-  if (name.ends_with(".safetensors")) {
+  if (name.ends_with(".safetensors") || name.ends_with(".parquet")) {
     reply.headers["Location"] = storage_.url() + "/" + etag;
     reply.headers["X-Linked-Size"] = absl::StrCat(bytes.size());
   } else {
-    reply.headers["Location"] = absl::StrCat("/owner/model/cached/", commit, "/", name);
+    reply.headers["Location"] = absl::StrCat(repo, "cached/", commit, "/", name);
     etag = Hash(EVP_sha1(), absl::StrCat("blob ", bytes.size()) + '\0' + bytes);
   }
   reply.headers["X-Linked-ETag"] = '"' + etag + '"';

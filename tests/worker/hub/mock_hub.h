@@ -50,8 +50,9 @@ class MockServer {
   std::thread thread_;
 };
 
-// The model `owner/model`, served as the Hub serves one: safetensors files by a redirect to a
-// second server, and other files by a redirect within the first.
+// The same files as the model `owner/model` and the data set `owner/set`, served as the Hub does:
+// safetensors and Parquet by a redirect to a second server, and other files by a redirect within
+// the first.
 class MockHub {
  public:
   using Files = std::map<std::string, std::string>;

@@ -1,0 +1,56 @@
+# The libFuzzer programs: a project of its own, so that clang and the sanitizers see only the
+# parsers' sources. scripts/fuzz builds it.
+cmake_minimum_required(VERSION 3.25)
+project(octet_fuzz LANGUAGES C CXX)
+
+get_filename_component(root ../../.. ABSOLUTE)
+include(${root}/cmake/Toolchain.cmake)
+include(${root}/cmake/Dependencies.cmake)
+add_compile_options(-O1 -gline-tables-only -fsanitize=fuzzer-no-link,address,undefined
+                    -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+add_link_options(-fsanitize=fuzzer,address,undefined)
+include_directories(${root} ${PROJECT_BINARY_DIR})
+
+# parsers(NAME GLOB...): a library of the checkout's sources that match.
+function(parsers name)
+  list(TRANSFORM ARGN PREPEND ${root}/)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  add_library(${name} STATIC ${sources})
+endfunction()
+
+parsers(base common/files.cc common/printable.cc common/status.cc tests/fuzz/target.cc
+        worker/tokenizer/unicode.cc)
+target_link_libraries(base PUBLIC absl::flat_hash_map absl::status absl::statusor absl::str_format
+                                  absl::strings absl::time PkgConfig::utf8proc)
+parsers(safetensors_parser tests/fuzz/safetensors.cc common/json_object.cc
+        worker/checkpoint/safetensors_reader.cc)
+parsers(spec_parser tests/fuzz/spec.cc common/spec/*.cc)
+parsers(table_parser tests/fuzz/tables.cc worker/data/byte_reader.cc worker/data/content_hash.cc
+        worker/data/csv_reader.cc worker/data/json_reader.cc worker/data/raw_row.cc
+        worker/data/text_reader.cc)
+parsers(template_parser tests/fuzz/templates.cc worker/chat/jinja/*.cc)
+parsers(token_file_parser tests/fuzz/token_files.cc worker/data/binary_tokens.cc)
+parsers(tokenizer_parser tests/fuzz/tokenizers.cc worker/tokenizer/*.cc)
+
+add_custom_command(
+  OUTPUT octet/v1/job_spec.pb.cc octet/v1/job_spec.pb.h
+  COMMAND protobuf::protoc -I ${root}/proto --cpp_out ${PROJECT_BINARY_DIR} octet/v1/job_spec.proto
+  DEPENDS ${root}/proto/octet/v1/job_spec.proto)
+target_sources(spec_parser PRIVATE ${PROJECT_BINARY_DIR}/octet/v1/job_spec.pb.cc)
+target_link_libraries(spec_parser PUBLIC protobuf::libprotobuf yaml-cpp)
+target_link_libraries(table_parser PUBLIC PkgConfig::xxhash PkgConfig::zstd ZLIB::ZLIB)
+target_link_libraries(tokenizer_parser PUBLIC PkgConfig::pcre2)
+
+function(fuzzer name target parser)
+  add_executable(${name} ../main.cc)
+  target_compile_definitions(${name} PRIVATE OCTET_FUZZ_TARGET=${target})
+  target_link_libraries(${name} PRIVATE ${parser} base)
+endfunction()
+
+fuzzer(csv Csv table_parser)
+fuzzer(json_rows JsonRows table_parser)
+fuzzer(safetensors Safetensors safetensors_parser)
+fuzzer(spec Spec spec_parser)
+fuzzer(templates Templates template_parser)
+fuzzer(token_files TokenFiles token_file_parser)
+fuzzer(tokenizer Tokenizers tokenizer_parser)

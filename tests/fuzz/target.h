@@ -1,0 +1,45 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/status.h"
+
+// Each parser of users' files has one target, which libFuzzer and the property tests share.
+namespace octet::fuzz {
+
+struct Target {
+  // Inputs that the parser accepts, for mutations to start from.
+  std::vector<std::string> seeds;
+  // Parses any bytes and returns the parser's refusal, if any. A broken property of what it
+  // accepted is an Internal error. `scratch` is a folder for the input's files.
+  absl::Status (*parse)(std::string_view bytes, const std::filesystem::path& scratch);
+};
+
+Target Csv();
+Target JsonRows();
+Target Safetensors();
+Target Spec();
+Target Templates();
+Target TokenFiles();
+Target Tokenizers();
+
+// Whether a target's result is a finding: any error that does not blame the input.
+inline bool IsFinding(const absl::Status& status) { return !status.ok() && !IsInputError(status); }
+
+inline absl::Status Holds(bool holds, const char* property) {
+  return holds ? absl::OkStatus() : absl::InternalError(std::string("broken: ") + property);
+}
+
+// Replaces the file at `path`, and returns the path.
+std::filesystem::path Put(const std::filesystem::path& path, std::string_view bytes);
+
+// The bytes of `values` as they lie in memory.
+template <typename T>
+std::string BytesOf(const std::vector<T>& values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
+}
+
+}  // namespace octet::fuzz
