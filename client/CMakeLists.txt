@@ -1,6 +1,8 @@
 octet_library(octet_client
   SOURCES cluster.cc commands.cc console.cc doctor.cc embedded_cluster.cc execute.cc exit_status.cc
           follow.cc interrupt.cc job_json.cc local_workers.cc probe.cc render.cc text.cc
+          preview.cc import/facts.cc import/import.cc import/keys.cc import/rules.cc
+          import/translation.cc
   DEPS octet_api octet_rpc octet_spec)
 
 add_executable(octet main.cc)

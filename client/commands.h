@@ -17,6 +17,8 @@ struct Arguments {
   // A spec's file for `run` and `submit`, and otherwise a job's id.
   std::string job;
   std::vector<std::string> overrides;
+  std::vector<std::string> files;
+  int samples = 3;
   rpc::ConnectionOptions connection;
   // Whether --server or OCTET_SERVER was given.
   bool names_server = false;
@@ -30,6 +32,8 @@ struct Arguments {
 };
 
 absl::StatusOr<ExitStatus> Run(const Arguments& arguments);
+absl::StatusOr<ExitStatus> Preview(const Arguments& arguments);
+absl::StatusOr<ExitStatus> Import(const Arguments& arguments);
 absl::StatusOr<ExitStatus> Submit(const Arguments& arguments);
 absl::StatusOr<ExitStatus> List(const Arguments& arguments);
 absl::StatusOr<ExitStatus> Status(const Arguments& arguments);

@@ -42,6 +42,14 @@ class CommandLine {
     run.add_option("--test-ranks-per-gpu", arguments_.ranks_per_gpu,
                    "Count each GPU this many times; slow, and only for tests")
         ->check(CLI::Range(1, 64));
+    CLI::App& preview =
+        AddClusterVerb("preview", "Show a job's first samples as the model sees them", Preview);
+    AddSpec(preview);
+    preview.add_option("--samples", arguments_.samples, "How many to show; default: 3")
+        ->check(CLI::Range(1, 1000));
+    AddVerb("import", "Turn Trainer, DeepSpeed and accelerate configs into a job spec", Import)
+        .add_option("FILE", arguments_.files, "One config or more, in YAML or JSON")
+        ->required();
     AddSpec(AddClusterVerb("submit", "Queue a job on a cluster and print its id", Submit));
     AddClusterVerb("list", "List the jobs, newest first", List);
     AddJobVerb("status", "Show one job", Status);

@@ -12,6 +12,9 @@
 
 namespace octet {
 
+// What `octet import` writes where the user must give a value.
+inline constexpr std::string_view kFillIn = "FILL_IN";
+
 // Pairs of which a spec gives at most one. The first is the one that may have a default.
 inline constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kExclusiveFields{{
     {"data.train", "data.synthetic"},

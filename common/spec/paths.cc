@@ -7,6 +7,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "common/spec/fields.h"
 #include "common/spec/spec.h"
 
 namespace octet {
@@ -41,6 +42,7 @@ std::string EscapedForGlob(const std::string& text) {
 }  // namespace
 
 std::string ResolvePath(const std::string& name, const std::string& value, const fs::path& base) {
+  if (value == kFillIn) return value;
   const bool is_data = name == "data.train" || name == "data.eval";
   const bool may_be_on_hub = name == "model.path" || name == "model.tokenizer";
   if (name == "data.chat_template" && !value.empty()) {

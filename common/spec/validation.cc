@@ -72,6 +72,9 @@ class Rules {
   // `other_forms` ends the message where the field takes more than a path.
   void Path(const std::string& name, const std::string& value, const char* other_forms = "") {
     if (problem_) return;
+    Require(value != kFillIn, name,
+            absl::StrCat("is still ", value, "; replace that in the spec, or add --set ", name,
+                         "=..."));
     Text(name, value, PATH_MAX - 1);
     Require(
         value.starts_with('/'), name,

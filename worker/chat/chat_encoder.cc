@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "common/printable.h"
 #include "worker/chat/template_source.h"
 
 namespace octet {
@@ -45,9 +46,9 @@ absl::Status ChatEncoder::Load(const std::filesystem::path& source,
   place_ = found->place;
   auto& tokens = found->special_tokens;
   const SpecialTokens& special = tokenizer.special_tokens();
-  if (special.eos) tokens.try_emplace("eos_token", tokenizer.Decode(*special.eos));
+  if (special.eos) tokens.try_emplace("eos_token", Printable(tokenizer.Decode(*special.eos)));
   if (special.leading.size() == 1) {
-    tokens.try_emplace("bos_token", tokenizer.Decode(special.leading[0]));
+    tokens.try_emplace("bos_token", Printable(tokenizer.Decode(special.leading[0])));
   }
   const auto create = [&](const std::string& text, std::optional<ChatTemplate>& result) {
     OCTET_ASSIGN_OR_RETURN(result, ChatTemplate::Create(text, tokens));

@@ -4,7 +4,7 @@ octet_library(octet_engine
 
 octet_library(octet_job
   SOURCES inputs.cc job.cc output_folder.cc planner.cc precision_choices.cc trainer.cc
-          muster.cc step_report.cc
+          muster.cc preview.cc step_report.cc
   DEPS octet_cpu octet_cuda_plugin octet_engine octet_hub octet_spec spdlog::spdlog)
 
 add_executable(octet-rank main.cc worker_socket.cc)

@@ -15,6 +15,7 @@
 #include "kernels/cuda_plugin.h"
 #include "worker/engine/muster.h"
 #include "worker/engine/output_folder.h"
+#include "worker/engine/preview.h"
 #include "worker/engine/trainer.h"
 
 namespace octet {
@@ -179,9 +180,19 @@ absl::StatusOr<std::string> Run(const v1::RankStart& start, const EventFn& emit,
   return summary;
 }
 
+v1::RankResult RunPreview(const v1::RankStart& start, const EventFn& emit) {
+  absl::StatusOr<v1::Preview> preview =
+      MakePreview(start.spec(), start.task().preview(), start.threads(), ProgressEvents(emit));
+  if (!preview.ok()) return FailureOf(start, /*store=*/nullptr, preview.status());
+  v1::RankResult result;
+  *result.mutable_preview() = *std::move(preview);
+  return result;
+}
+
 }  // namespace
 
 v1::RankResult RunJob(const v1::RankStart& start, const EventFn& emit, Store* store) {
+  if (start.task().has_preview()) return RunPreview(start, emit);
   const absl::StatusOr<std::string> summary = Run(start, emit, store);
   if (!summary.ok()) return FailureOf(start, store, summary.status());
   v1::RankResult result;

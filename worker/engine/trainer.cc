@@ -153,7 +153,7 @@ absl::Status Trainer::Export(const std::filesystem::path& folder, const Progress
       ExportModel(inputs_.model.path, inputs_.table, dtype, read, folder, progress));
   OCTET_RETURN_IF_ERROR(gang_.ExchangeOne(kNoParameter).status());
   if (inputs_.tokenizer == kBytesTokenizer) OCTET_RETURN_IF_ERROR(SetEosToken(folder, kBytesEos));
-  return ExportTokenizer(inputs_.tokenizer, folder);
+  return ExportTokenizer(inputs_.tokenizer, folder, inputs_.spec.data().chat_template());
 }
 
 absl::Status Trainer::ServeExport() {

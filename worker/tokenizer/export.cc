@@ -53,9 +53,7 @@ std::string BytesTokenizerJson() {
   return absl::Substitute(kBytesTokenizerJson, vocabulary, kBytesEos);
 }
 
-}  // namespace
-
-absl::Status ExportTokenizer(const fs::path& tokenizer, const fs::path& folder) {
+absl::Status ExportFiles(const fs::path& tokenizer, const fs::path& folder) {
   const fs::path config = folder / "tokenizer_config.json";
   if (tokenizer == kBytesTokenizer) {
     OCTET_RETURN_IF_ERROR(MakeFolders(folder));
@@ -74,6 +72,16 @@ absl::Status ExportTokenizer(const fs::path& tokenizer, const fs::path& folder) 
   };
   if (has("tokenizer_config.json") || !has("tokenizer.json")) return absl::OkStatus();
   return WriteFileAtomically(config, kPlainConfig);
+}
+
+}  // namespace
+
+absl::Status ExportTokenizer(const fs::path& tokenizer, const fs::path& folder,
+                             const fs::path& chat_template) {
+  OCTET_RETURN_IF_ERROR(ExportFiles(tokenizer, folder));
+  if (chat_template.empty()) return absl::OkStatus();
+  OCTET_ASSIGN_OR_RETURN(const std::string text, ReadFile(chat_template));
+  return WriteFileAtomically(folder / "chat_template.jinja", text);
 }
 
 }  // namespace octet

@@ -86,12 +86,13 @@ void MarkNewTokens(const Bpe& bpe, std::string_view text, std::span<const Stretc
   for (size_t i = tokens.ids.size(); i > first; --i) {
     const size_t end = text.size();
     const std::string_view spelling = bpe.Spelling(tokens.ids[i - 1]);
-    for (auto byte = spelling.rbegin(); byte != spelling.rend(); ++byte) {
-      if (*byte == ' ') {
+    for (size_t left = spelling.size(); left > 0; --left) {
+      const char byte = spelling[left - 1];
+      if (byte == ' ') {
         text.remove_suffix(text.ends_with(kSpaceMark) ? kSpaceMark.size() : text.ends_with(' '));
       } else {
         // Passes over the bytes that the vocabulary lacks.
-        const size_t at = text.rfind(*byte);
+        const size_t at = text.rfind(byte);
         text = text.substr(0, at == std::string_view::npos ? 0 : at);
       }
     }

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/import/keys.h"
+#include "client/import/rules.h"
+#include "common/status.h"
+
+namespace octet::client {
+
+// What a key says, once it is checked.
+struct Fact {
+  // Its place among the keys.
+  size_t key = 0;
+  // One value, or several paths or numbers. Numbers and flags are spelt as in JSON.
+  std::vector<std::string> values;
+  bool is_text = false;
+
+  const std::string& text() const { return values.front(); }
+  double number() const;
+};
+
+// What became of a key, unless it was mapped.
+struct Remark {
+  bool supported;
+  std::string reason;
+};
+
+// The keys of all files, with the rules applied. Where two keys disagree, the later one holds.
+class Facts {
+ public:
+  static absl::StatusOr<Facts> Gather(std::vector<ForeignKey> keys);
+
+  const std::vector<ForeignKey>& keys() const { return keys_; }
+  // By ImportRule::target.
+  const std::map<std::string, Fact>& all() const { return facts_; }
+  // Null if no key gives it.
+  const Fact* Find(const std::string& target) const;
+  // Whether the run was the Trainer's, so that its defaults apply.
+  bool of_trainer() const { return of_trainer_; }
+
+  const std::optional<Remark>& remark(size_t key) const { return remarks_[key]; }
+  void NotSupported(const Fact& fact, std::string reason) {
+    remarks_[fact.key] = {false, std::move(reason)};
+  }
+
+ private:
+  absl::Status Apply(size_t key, const ImportRule& rule);
+  void Choose(size_t key, const ImportRule& rule);
+  void Record(const std::string& target, Fact fact);
+
+  std::vector<ForeignKey> keys_;
+  std::vector<std::optional<Remark>> remarks_;
+  std::map<std::string, Fact> facts_;
+  bool of_trainer_ = false;
+};
+
+// The shortest spelling that reads back as `number`.
+std::string NumberText(double number);
+
+}  // namespace octet::client

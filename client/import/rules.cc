@@ -1,0 +1,249 @@
+#include "client/import/rules.h"
+
+#include <array>
+#include <span>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
+
+namespace octet::client {
+namespace {
+
+using enum ImportRule::Action;
+
+constexpr ImportRule NotNeeded(std::string_view names, std::string_view reason) {
+  return {names, kNotNeeded, "", reason};
+}
+
+constexpr ImportRule NotSupported(std::string_view names, std::string_view reason) {
+  return {names, kNotSupported, "", reason};
+}
+
+constexpr std::string_view kNoFp16 = "there is no FP16; the spec uses BF16, with no loss scale";
+constexpr std::string_view kNoOffload =
+    "there is no offload; all state stays on the device, so shard it over more ranks or set "
+    "precision.moments to bf16";
+constexpr std::string_view kNoRecompute =
+    "activations are not recomputed; the micro-batch is sized so that they fit";
+constexpr std::string_view kNoCheckpoints =
+    "there are no checkpoints; the model is saved once, after the last step";
+constexpr std::string_view kOnlyAdamW = "the optimizer is always AdamW";
+constexpr std::string_view kOwnSchedule = "Octet groups and overlaps its collectives itself";
+constexpr std::string_view kOwnKernels = "Octet always runs its own fused kernels";
+constexpr std::string_view kMetrics = "each step is in metrics.jsonl and on /metrics";
+constexpr std::string_view kStrategies =
+    "1=full_shard 2=shard_grad_op 3=no_shard 4=hybrid_shard 5=hybrid_shard_zero2 "
+    "full_shard=full_shard shard_grad_op=shard_grad_op no_shard=no_shard hybrid_shard=hybrid_shard "
+    "hybrid_shard_zero2=hybrid_shard_zero2 true=full_shard false=shard_grad_op";
+
+constexpr auto kDeepSpeed = std::to_array<ImportRule>({
+    {"train_batch_size", kWhole, "batch"},
+    {"train_micro_batch_size_per_gpu", kWhole, "rank_batch"},
+    {"gradient_accumulation_steps", kWhole, "accumulation"},
+    {"gradient_clipping", kReal, "optimizer.max_grad_norm"},
+    {"optimizer.type", kChoice, "deepspeed_optimizer", kOnlyAdamW,
+     "adamw=adamw adam=adamw fusedadam=adamw"},
+    {"optimizer.params.lr", kReal, "optimizer.learning_rate"},
+    {"optimizer.params.betas", kRealPair, "optimizer.beta"},
+    {"optimizer.params.eps", kReal, "optimizer.epsilon"},
+    {"optimizer.params.weight_decay", kReal, "optimizer.weight_decay"},
+    {"optimizer.params.adam_w_mode optimizer.params.bias_correction", kChoice, "", kOnlyAdamW,
+     "true=-"},
+    NotNeeded(
+        "optimizer.params.torch_adam zero_allow_untested_optimizer zero_force_ds_cpu_optimizer",
+        kOnlyAdamW),
+    {"scheduler.type", kChoice, "deepspeed_schedule",
+     "the schedules are constant, linear, cosine and wsd",
+     "warmuplr=constant warmupdecaylr=linear warmupcosinelr=cosine"},
+    {"scheduler.params.warmup_max_lr", kReal, "peak_rate"},
+    {"scheduler.params.warmup_num_steps", kReal, "warmup"},
+    {"scheduler.params.total_num_steps", kWhole, "steps"},
+    {"scheduler.params.warmup_type", kChoice, "warmup_shape", "the warm-up is linear",
+     "linear=linear log=!linear"},
+    NotSupported("scheduler.params.*", "the rate warms up from 0, and decays to 0"),
+    {"bf16.enabled bfloat16.enabled", kFlag, "bf16"},
+    {"fp16.enabled", kChoice, "fp16", kNoFp16, "true=!true false=-"},
+    NotNeeded("fp16.*", "BF16 needs no loss scale"),
+    {"msamp.enabled", kFlag, "msamp"},
+    NotSupported("msamp.opt_level fp8_config.opt_level fp8_config.optimization_level",
+                 "there are no MS-AMP levels; products and communication are in FP8, while "
+                 "weights, gradients and moments are stored in FP32 or BF16"),
+    NotNeeded("msamp.use_te", kOwnKernels),
+    {"communication_data_type", kChoice, "precision.communication", kNoFp16,
+     "fp32=fp32 bf16=bf16 bfp16=bf16 fp16=!bf16"},
+    {"data_types.grad_accum_dtype", kChoice, "precision.gradients", kNoFp16,
+     "fp32=fp32 bf16=bf16 fp16=!bf16"},
+    {"zero_optimization.stage zero_stage", kChoice, "sharding.strategy", "ZeRO has stages 0 to 3",
+     "0=no_shard 1=shard_optimizer 2=shard_grad_op 3=full_shard"},
+    NotSupported("offload_optimizer.device offload_param.device offload_optimizer_device "
+                 "offload_param_device offload_params cpu_offload cpu_offload_params",
+                 kNoOffload),
+    NotNeeded("offload_* aio.* cpu_offload_use_pin_memory", "nothing is offloaded"),
+    NotSupported("zero_quantized_* zero_hpz_partition_size mics_*",
+                 "see precision.communication, and hybrid_shard for sharding.strategy"),
+    NotNeeded("stage3_gather_16bit_weights_on_model_save zero3_save_16bit_model",
+              "the saved model is always whole"),
+    NotNeeded("zero_optimization.* zero3_init_flag prescale_gradients gradient_predivide_factor",
+              kOwnSchedule),
+    NotSupported("activation_checkpointing.*", kNoRecompute),
+    NotNeeded("steps_per_print wall_clock_breakdown memory_breakdown dump_state flops_profiler.* "
+              "comms_logger.* tensorboard.* wandb.* csv_monitor.*",
+              kMetrics),
+});
+
+constexpr auto kAccelerate = std::to_array<ImportRule>({
+    {"distributed_type", kChoice, "distribution", "ranks hold data shards, on CUDA or the CPU",
+     "no=- deepspeed=- multi_gpu=no_shard multi_cpu=no_shard fsdp=full_shard"},
+    {"num_processes", kWhole, "resources.ranks"},
+    {"use_cpu no_cuda", kChoice, "resources.device", "it must be true or false",
+     "true=cpu false=-"},
+    {"mixed_precision", kChoice, "mixed_precision",
+     "a GPU computes in BF16 or FP8; the spec uses BF16 for FP16, and `auto` for FP32",
+     "bf16=bf16 fp8=fp8 fp16=!bf16"},
+    {"fp8_config.backend", kChoice, "fp8_backend", "the spec keeps Octet's own recipe",
+     "te=te ao=ao msamp=msamp ms-amp=msamp"},
+    {"fp8_config.fp8_format", kChoice, "precision.fp8.format", "the formats are hybrid and e4m3",
+     "hybrid=hybrid e4m3=e4m3"},
+    {"fp8_config.amax_history_len fp8_config.amax_history_length", kWhole,
+     "precision.fp8.amax_history"},
+    {"fp8_config.margin", kWhole, "precision.fp8.margin"},
+    {"fp8_config.interval", kChoice, "", "scales advance at each step", "1=-"},
+    {"fp8_config.amax_compute_algo*", kChoice, "", "scales follow the history's maximum", "max=-"},
+    NotSupported("fp8_config.override_linear_precision",
+                 "forward and backward products are all in FP8"),
+    NotNeeded("fp8_config.use_autocast_during_eval", "evaluation computes as training does"),
+    {"fsdp_sharding_strategy fsdp_config.sharding_strategy fsdp_reshard_after_forward "
+     "fsdp_config.reshard_after_forward",
+     kChoice, "sharding.strategy", "see sharding.strategy for the choices", kStrategies},
+    NotSupported("fsdp_offload_params", kNoOffload),
+    NotSupported("fsdp_activation_checkpointing fsdp_config.activation_checkpointing",
+                 kNoRecompute),
+    NotNeeded("fsdp_state_dict_type fsdp_config.state_dict_type",
+              "the saved model is always whole"),
+    NotNeeded("fsdp_config.* fsdp_*", "Octet loads, shards and prefetches layer by layer itself"),
+    NotNeeded("deepspeed deepspeed_config_file fsdp_config",
+              "this file is read only if it is given to `octet import` too"),
+    NotNeeded("compute_environment num_machines machine_rank main_process_* main_training_function "
+              "rdzv_backend same_network gpu_ids enable_cpu_affinity deepspeed_multinode_launcher "
+              "deepspeed_hostfile debug",
+              "the coordinator places and starts the ranks"),
+    NotNeeded("tpu_* downcast_bf16 ipex_config.*", "it is for other hardware"),
+    NotNeeded("dynamo_*", kOwnKernels),
+    NotSupported("megatron_lm_config.* parallelism_config.*", "only data is split over ranks"),
+});
+
+constexpr auto kTrainer = std::to_array<ImportRule>({
+    {"model_name_or_path pretrained_model_name_or_path model_name model_id base_model model "
+     "model.path model.name",
+     kText, "model.path"},
+    {"model_revision", kText, "model.revision"},
+    {"tokenizer_name_or_path tokenizer_name tokenizer", kText, "tokenizer"},
+    {"output_dir", kText, "output_dir"},
+    {"run_name", kText, "name"},
+    {"train_file train_files data_path", kPaths, "data.train"},
+    {"validation_file eval_file", kPaths, "data.eval"},
+    {"dataset_name dataset.path dataset.name", kText, "dataset"},
+    {"dataset_config_name dataset_config dataset.subset", kText, "subset"},
+    {"dataset_train_split dataset.split", kChoice, "split",
+     "the spec reads the whole `train` split; name other files in data.train", "train=train"},
+    {"validation_split_percentage", kReal, "eval_percent"},
+    {"dataset_text_field text_column text_column_name", kText, "text_column"},
+    {"max_length max_seq_length model_max_length block_size cutoff_len", kWhole, "data.seq_len"},
+    {"num_train_epochs", kReal, "epochs"},
+    {"max_steps", kWhole, "steps"},
+    {"per_device_train_batch_size", kWhole, "rank_batch"},
+    {"seed", kWhole, "training.seed"},
+    {"neftune_noise_alpha", kReal, "training.neftune_alpha"},
+    {"learning_rate", kReal, "optimizer.learning_rate"},
+    {"adam_beta1", kReal, "optimizer.beta1"},
+    {"adam_beta2", kReal, "optimizer.beta2"},
+    {"adam_epsilon", kReal, "optimizer.epsilon"},
+    {"weight_decay", kReal, "optimizer.weight_decay"},
+    {"max_grad_norm", kReal, "optimizer.max_grad_norm"},
+    {"warmup_steps", kReal, "warmup"},
+    {"warmup_ratio", kReal, "warmup_ratio"},
+    {"lr_scheduler_type", kChoice, "schedule",
+     "the schedules are constant, linear, cosine and wsd; see optimizer.schedule",
+     "linear=linear cosine=cosine constant=flat constant_with_warmup=constant "
+     "warmup_stable_decay=wsd cosine_with_restarts=!cosine cosine_with_min_lr=!cosine"},
+    {"optim", kChoice, "",
+     "the optimizer is always AdamW, with moments in FP32 or, by precision.moments, in BF16",
+     "adamw_torch=- adamw_torch_fused=- adamw_hf=- adamw_apex_fused=-"},
+    NotSupported("optim_args optim_target_modules adafactor", kOnlyAdamW),
+    NotSupported("lr_scheduler_kwargs*", "the schedules take no options"),
+    NotSupported("label_smoothing_factor", "the loss is plain cross-entropy"),
+    {"bf16", kFlag, "bf16"},
+    {"fp16", kChoice, "fp16", kNoFp16, "true=!true false=-"},
+    {"fsdp", kText, "fsdp_options"},
+    {"eval_strategy evaluation_strategy", kChoice, "eval_strategy",
+     "evaluation goes by steps; the spec evaluates after the last", "steps=steps no=no epoch=!no"},
+    {"eval_steps", kReal, "eval_steps"},
+    NotSupported("eval_on_start eval_delay", "evaluation follows eval.every_steps"),
+    NotNeeded("gradient_checkpointing_kwargs* save_safetensors save_only_model save_on_each_node",
+              "the model is saved once, as safetensors, and no activation is recomputed"),
+    NotSupported("gradient_checkpointing", kNoRecompute),
+    NotSupported("save_* resume_from_checkpoint load_best_model_at_end ignore_data_skip "
+                 "restore_callback_states_from_checkpoint",
+                 kNoCheckpoints),
+    NotSupported("overwrite_output_dir", "a folder with another job's results is refused"),
+    NotSupported("use_peft lora_* peft_* load_in_4bit load_in_8bit bnb_*",
+                 "there are no adapters or quantised weights; the whole model is trained"),
+    NotSupported("report_to", kMetrics),
+    NotSupported("push_to_hub", "nothing is uploaded; the model is in output_dir"),
+    NotNeeded("hub_* push_to_hub_*", "nothing is uploaded"),
+    NotSupported("data_seed", "training.seed also orders the data"),
+    NotSupported("full_determinism", "only the CPU gives the same bits on each run"),
+    NotSupported("max_train_samples max_eval_samples", "see training.steps and eval.max_tokens"),
+    NotSupported("dataloader_drop_last", "an epoch's last step may be short"),
+    NotSupported("chat_template_path", "set data.chat_template to a Jinja file"),
+    NotSupported("packing",
+                 "rows are packed but stay samples of their own; for steps of a fixed number of "
+                 "tokens, set training.batch_tokens"),
+    {"assistant_only_loss completion_only_loss", kChoice, "",
+     "only answers are trained on; give `text` rows to train on all of it", "true=-"},
+    NotNeeded("padding_free group_by_length length_column_name pad_to_multiple_of",
+              "samples are packed with no padding"),
+    NotNeeded("per_device_eval_batch_size eval_accumulation_steps auto_find_batch_size",
+              "the micro-batch is sized to fit memory"),
+    NotNeeded("logging_* log_level* log_on_each_node disable_tqdm skip_memory_metrics include_* "
+              "metric_for_best_model greater_is_better prediction_loss_only",
+              kMetrics),
+    NotNeeded("dataloader_* preprocessing_num_workers dataset_num_proc remove_unused_columns "
+              "label_names overwrite_cache cache_dir streaming use_fast_tokenizer",
+              "the data is tokenised once, on all cores, and cached"),
+    NotNeeded("torch_compile* attn_implementation use_flash_attention_2 use_liger_kernel tf32 "
+              "torch_empty_cache_steps half_precision_backend jit_mode_eval",
+              kOwnKernels),
+    NotNeeded("torch_dtype dtype fp16_* bf16_full_eval", "the spec's `precision` sets the formats"),
+    NotNeeded("use_cache trust_remote_code low_cpu_mem_usage device_map",
+              "Octet loads and runs the model with its own code"),
+    NotNeeded("ddp_* local_rank accelerator_config.* average_tokens_across_devices", kOwnSchedule),
+    NotNeeded("do_train do_eval do_predict", "a job trains, and evaluates if it has data to"),
+});
+
+bool Matches(const std::string& dotted, absl::string_view pattern) {
+  const bool open = absl::ConsumeSuffix(&pattern, "*");
+  const std::string wanted = "." + std::string(pattern);
+  return open ? dotted.find(wanted) != std::string::npos : dotted.ends_with(wanted);
+}
+
+const ImportRule* FindIn(std::span<const ImportRule> rules, const std::string& dotted) {
+  for (const ImportRule& rule : rules) {
+    for (const absl::string_view name : absl::StrSplit(std::string(rule.names), ' ')) {
+      if (Matches(dotted, name)) return &rule;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+MatchedRule FindImportRule(const std::string& name) {
+  const std::string dotted = "." + absl::AsciiStrToLower(name);
+  if (const ImportRule* rule = FindIn(kDeepSpeed, dotted)) return {rule};
+  if (const ImportRule* rule = FindIn(kAccelerate, dotted)) return {rule};
+  const ImportRule* rule = FindIn(kTrainer, dotted);
+  return {rule, rule != nullptr};
+}
+
+}  // namespace octet::client
