@@ -326,6 +326,29 @@ TEST_F(Files, TrainsOnADataSetOfTheHub) {
   EXPECT_THAT(TextsOf(*data.eval), ElementsAre("b0"));
 }
 
+TEST_F(Files, GivesAnInstructionTheSameSampleFromCsvAsFromJson) {
+  settings_.seq_len = 512;
+  ASSERT_OK_AND_ASSIGN(
+      const auto json,
+      Prepare("a.json", R"([{"instruction": "a", "input": "", "output": "b, c"}])"));
+  ASSERT_OK_AND_ASSIGN(const auto csv, Prepare("a.csv", "Instruction;Input;Output\na;;b, c\n"));
+  EXPECT_EQ(IdsOf(*csv.train), IdsOf(*json.train));
+  EXPECT_EQ(IdsOf(*csv.train, /*want_labels=*/true), IdsOf(*json.train, /*want_labels=*/true));
+}
+
+TEST_F(Files, TakesPublishedDataAsItIs) {
+  const auto folder = testing::TestDataPath("data");
+  if (!folder) GTEST_SKIP() << "OCTET_TEST_DATA is not set";
+  settings_.tokenizer = testing::TestDataPath("tokenizers/phi-3").value();
+  settings_.seq_len = 1 << 20;
+  for (const auto& [name, rows] :
+       {std::pair("alpaca.json", 999), {"c4.jsonl", 300}, {"shakespeare.txt", 1}}) {
+    ASSERT_OK_AND_ASSIGN(const auto data, PrepareFrom({*folder / name}));
+    EXPECT_EQ(data.train->size(), rows) << name;
+    EXPECT_THAT(data.notices, ElementsAre()) << name;
+  }
+}
+
 class Parquet : public Files {
  protected:
   void SetUp() override {
