@@ -171,7 +171,8 @@ TEST(Json, HasSnakeCaseKeysPlainNumbersAndShortEnumNames) {
             R"({"training":{"batch_tokens":9007199254740993},"optimizer":{"learning_rate":0.1}})");
   v1::Failure failure;
   failure.set_code(v1::ERROR_CODE_INVALID_INPUT);
-  EXPECT_EQ(ToJson(failure), "{\n  \"code\": \"INVALID_INPUT\",\n  \"message\": \"\"\n}");
+  EXPECT_EQ(ToJson(failure),
+            "{\n  \"code\": \"INVALID_INPUT\",\n  \"message\": \"\",\n  \"node\": \"\"\n}");
 }
 
 TEST(Json, WritesNullForANumberThatIsNotFinite) {
