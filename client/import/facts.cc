@@ -119,7 +119,8 @@ absl::Status Facts::Apply(size_t key, const ImportRule& rule) {
 void Facts::Choose(size_t key, const ImportRule& rule) {
   const std::map<std::string, std::string> choices =
       absl::StrSplit(std::string(rule.choices), absl::ByAnyChar(" ="));
-  const std::string value = absl::AsciiStrToLower(absl::StrJoin(keys_[key].values, " "));
+  std::string value = absl::AsciiStrToLower(absl::StrJoin(keys_[key].values, " "));
+  if (const std::optional<int64_t> whole = ParseWhole(value)) value = std::to_string(*whole);
   auto choice = choices.find(value);
   if (const std::optional<bool> flag = ParseBool(value); flag && choice == choices.end()) {
     choice = choices.find(*flag ? "true" : choices.contains("no") ? "no" : "false");

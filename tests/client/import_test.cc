@@ -73,7 +73,7 @@ TEST_F(OctetImport, TakesDeepSpeedsAutoFromTheTrainerInEitherOrder) {
       R"({"bf16": {"enabled": "auto"}, "train_batch_size": "auto", "gradient_accumulation_steps": 5,)"
       R"( "optimizer": {"type": "AdamW", "params": {"lr": "auto", "betas": [0.8, 0.95]}},)"
       R"( "scheduler": {"type": "WarmupLR", "params": {"warmup_num_steps": "auto"}},)"
-      R"( "zero_optimization": {"stage": 3, "offload_param": {"device": "nvme"}}})";
+      R"( "zero_optimization": {"stage": 3.0, "offload_param": {"device": "nvme"}}})";
   for (const Outcome& outcome : {Import({trainer, deepspeed}), Import({deepspeed, trainer})}) {
     ExpectSpec(outcome, R"(
         training { steps: 50 batch_samples: 10 }
