@@ -89,7 +89,8 @@ Wait LongestWait(const v1::JobRecord& record) {
                      .seconds = phases.network(),
                      .subject = "the network",
                      .advice = NetworkAdvice(job)};
-  return std::ranges::max({network, straggler, data}, {}, &Wait::seconds);
+  return std::max({network, straggler, data},
+                  [](const Wait& a, const Wait& b) { return a.seconds < b.seconds; });
 }
 
 }  // namespace

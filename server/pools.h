@@ -28,6 +28,7 @@ struct SlotKind {
   std::string version;
   bool loopback = false;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): it takes the generated `<=> 0` for a pointer.
   auto operator<=>(const SlotKind&) const = default;
 };
 

@@ -21,6 +21,7 @@ struct Demand {
   bool Accepts(const SlotKind& kind) const {
     return kind.gpu == gpu && kind.capability >= min_capability;
   }
+  // NOLINTNEXTLINE(modernize-use-nullptr): it takes the generated `<=> 0` for a pointer.
   auto operator<=>(const Demand&) const = default;
 };
 

@@ -97,6 +97,22 @@ TEST_F(OctetRun, RefusesAJobThatNeedsAGpuWhereThereIsNone) {
   EXPECT_FALSE(fs::exists(output_));
 }
 
+TEST_F(OctetRun, RefusesMoreWorkersThanRanks) {
+  const Outcome outcome = Start({"--workers", "3", "--set", "resources.ranks=2"}).Finish();
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_THAT(outcome.err, HasSubstr("every worker needs a rank"));
+}
+
+TEST_F(OctetRun, RefusesAFolderThatAnotherRunIsUsing) {
+  Invocation first = StartEndless();
+  ASSERT_NE(first.AwaitError("eval loss"), "") << first.Finish().err;
+  const Outcome second = StartEndless().Finish();
+  EXPECT_EQ(second.status, 2);
+  EXPECT_THAT(second.err, HasSubstr(output_));
+  first.process().Signal(SIGINT);
+  EXPECT_EQ(first.Finish().status, 3);
+}
+
 TEST_F(OctetRun, RefusesABadMetricsAddress) {
   const Outcome outcome = Start({"--metrics-listen", "no-port"}).Finish();
   EXPECT_EQ(outcome.status, 2);

@@ -32,6 +32,16 @@ class Service : public ::testing::Test, public Cluster {
     return std::stoi(Log(id).at(1));
   }
 
+  // Two ranks on `a` and one on `b`.
+  std::string SubmitGang(const std::string& script) {
+    StartServer();
+    StartWorker("a", {"--cpu-slots", "2"});
+    StartWorker("b", {"--advertise-address", "127.0.0.2"});
+    v1::JobSpec spec = Scripted(script);
+    spec.mutable_resources()->set_ranks(3);
+    return Submit(spec);
+  }
+
   std::string File(const std::string& name) { return scratch().path() / name; }
 };
 
@@ -152,6 +162,46 @@ TEST_F(Service, AStoppedWorkerReportsItsJobAndTakesNoOther) {
   EXPECT_FALSE(IsRunning(rank));
   EXPECT_THAT(AwaitEnd(id).reason(), HasSubstr("worker node was stopped"));
   EXPECT_EQ(Get(queued).value().state(), v1::JOB_STATE_QUEUED);
+}
+
+TEST_F(Service, AGangMeetsAlsoIfTheServerRestartsMeanwhile) {
+  const std::string id = SubmitGang("rank 2 await " + File("up") + "\nmeet\nrank 1 touch " +
+                                    File("met") + "\nawait " + File("met"));
+  ASSERT_TRUE(Eventually([&] { return !Log(id).empty(); }));
+  StartServer();
+  scratch().Write("up", "");
+  EXPECT_EQ(AwaitEnd(id).state(), v1::JOB_STATE_SUCCEEDED);
+  EXPECT_THAT(Log(id),
+              ::testing::UnorderedElementsAre("met a 127.0.0.1", "[rank 1] met b 127.0.0.2",
+                                              "[rank 2] met a 127.0.0.1"));
+}
+
+TEST_F(Service, ADeadRankEndsItsGangAndIsNamed) {
+  EXPECT_THAT(AwaitEnd(SubmitGang("meet\nrank 2 raise 9\nhang")).reason(),
+              HasSubstr("rank 2 on node b was killed by signal 9"));
+}
+
+TEST_F(Service, AFrozenRankIsNamedAndKilledWhenTheOthersTimeOut) {
+  EXPECT_THAT(
+      AwaitEnd(SubmitGang("rank 1 raise " + std::to_string(SIGSTOP) + "\ntime-out no answer"))
+          .reason(),
+      AllOf(HasSubstr("rank 1 on node a has stopped answering"), HasSubstr("no answer")));
+}
+
+TEST_F(Service, AWorkerRefusesAnInterfaceThatItLacks) {
+  const Outcome refused =
+      RunProgram(worker_program(), {"--server", "127.0.0.1:0", "--interface", "none0"});
+  EXPECT_EQ(refused.status, 2);
+  EXPECT_THAT(refused.output, AllOf(HasSubstr("--interface none0"), HasSubstr("use one of")));
+}
+
+TEST_F(Service, AGpuCanBeOfferedSeveralTimes) {
+  worker_environment["FAKE_PROBE"] = "gpus { ordinal: 0 } gpus { ordinal: 3 }";
+  StartServer();
+  StartWorker("node", {"--test-ranks-per-gpu", "2", "--gpus", "6,7"});
+  v1::JobSpec spec = Scripted("describe");
+  spec.mutable_resources()->set_ranks(2);
+  EXPECT_THAT(Log(AwaitEnd(Submit(spec)).id()), ::testing::Contains(HasSubstr("gpu 3")).Times(2));
 }
 
 TEST_F(Service, OffersTheGpusThatTheProbeFinds) {

@@ -1,1 +1,3 @@
-octet_test(server_test SOURCES core_test.cc metrics_test.cc store_test.cc DEPS octet_coordinator)
+octet_test(server_test
+  SOURCES core_test.cc gang_test.cc metrics_test.cc simulation_test.cc store_test.cc
+  DEPS octet_coordinator)

@@ -54,10 +54,11 @@ class Scenario : public ::testing::Test {
 
   // The reports are numbered from `first`.
   Effects Report(const std::string& node, const std::string& id, int64_t first,
-                 const std::vector<std::string>& reports, int attempt = 1) {
+                 const std::vector<std::string>& reports, int attempt = 1, int rank = 0) {
     v1::ReportBatch batch;
     batch.mutable_id()->set_job_id(id);
     batch.mutable_id()->set_attempt(attempt);
+    batch.mutable_id()->set_rank(rank);
     for (const std::string& text : reports) {
       (*batch.add_reports() = Parse<v1::Report>(text)).set_sequence(first++);
     }

@@ -116,5 +116,49 @@ TEST_F(Stored, ASubmitThatCannotBeStoredIsNotAcknowledgedOrKept) {
   EXPECT_TRUE(coordinator->Submit(request).value().created());
 }
 
+TEST_F(Stored, ADrainedNodeFinishesItsJobAndGetsNoOtherAlsoAfterARestart) {
+  Start();
+  Connect("n");
+  Submit("a");
+  Submit("b");
+  Do(DrainRequested{"n"});
+  Report("n", "a", 1, {kSuccess});
+  Start();
+  Connect("n", "cpu_slots: 1", "second");
+  EXPECT_THAT(Job("b").reason(), ::testing::HasSubstr("worker n is drained"));
+  Do(DrainRequested{.node = "n", .drained = false});
+  EXPECT_EQ(Job("b").state(), v1::JOB_STATE_PREPARING);
+  EXPECT_REFUSED(Try(DrainRequested{"other"}), "no node `other`");
+}
+
+TEST_F(Stored, OnlyAJobThatHasEndedCanBeDeletedAndItsLogGoesToo) {
+  Start();
+  Connect("n");
+  Submit("a");
+  EXPECT_REFUSED(Try(DeleteRequested{"a"}), "cancel it first");
+  Report("n", "a", 1, {"log_line: 'one'", kSuccess});
+  Do(DeleteRequested{"a"});
+  Start();
+  EXPECT_EQ(state_.jobs.Find("a"), nullptr);
+  EXPECT_EQ(store_->ReadLog("a", 0).value().lines_size(), 0);
+}
+
+TEST_F(Stored, AResultThatCannotBeStoredWaitsUntilItCan) {
+  ASSERT_OK_AND_ASSIGN(const auto coordinator, Coordinator::Open(folder_.path(), kGrace));
+  const auto mailbox = coordinator->Connect(Parse<v1::Hello>("name: 'n' cpu_slots: 1")).value();
+  v1::SubmitJobRequest request;
+  *request.mutable_spec() = Spec("a");
+  const v1::Job job = coordinator->Submit(request).value().job();
+  RunSql("CREATE TRIGGER broken BEFORE INSERT ON jobs BEGIN SELECT RAISE(ABORT, 'no room'); END");
+  ASSERT_OK(coordinator->Receive(
+      "n", *mailbox,
+      Parse<v1::ConnectRequest>("batch { id { job_id: '" + job.id() +
+                                "' attempt: 1 } reports { sequence: 1 " + kSuccess + " } }")));
+  EXPECT_EQ(coordinator->Get(job.id()).value().state(), v1::JOB_STATE_PREPARING);
+  RunSql("DROP TRIGGER broken");
+  EXPECT_EQ(coordinator->AwaitNews(job.id(), job, 0, [] { return false; }).value().job().state(),
+            v1::JOB_STATE_SUCCEEDED);
+}
+
 }  // namespace
 }  // namespace octet::server

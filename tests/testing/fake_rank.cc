@@ -5,6 +5,9 @@
 //   plan N          announce N steps
 //   steps A B       report the steps from A to B
 //   await PATH      wait until the file exists; `touch PATH` creates one
+//   meet            set a key, and log the value that the next rank set
+//   rank N COMMAND  only on that rank
+//   time-out        fail as a rank does whose collective broke
 //   ignore-sigterm, hang, garbage, exit STATUS, raise SIGNAL, fail TEXT
 //
 // It succeeds at the end of the file. With --probe it answers $FAKE_PROBE, a Probe in text format.
@@ -45,9 +48,29 @@ void ReportSteps(const std::string& range) {
   }
 }
 
+// What the worker sends.
+bool Receive(google::protobuf::MessageLite& message) {
+  static google::protobuf::io::FileInputStream input(kSocket);
+  return google::protobuf::util::ParseDelimitedFromZeroCopyStream(&message, &input, nullptr);
+}
+
+void Meet(const v1::RankStart& start) {
+  v1::RankEvent event;
+  event.mutable_store_set()->set_key(std::to_string(start.rank()));
+  event.mutable_store_set()->set_value(start.nodes(start.rank()) + " " + start.address());
+  Send(event);
+  event.set_store_get(std::to_string((start.rank() + 1) % start.world_size()));
+  Send(event);
+  v1::RankCommand answer;
+  if (!Receive(answer)) std::abort();
+  std::cerr << "met " + answer.store_entry().value() + "\n";
+}
+
 void Act(const v1::RankStart& start, const std::string& verb, const std::string& rest) {
   v1::RankEvent event;
-  if (verb == "log") {
+  if (verb == "meet") {
+    Meet(start);
+  } else if (verb == "log") {
     std::cerr << rest + "\n";
   } else if (verb == "describe") {
     std::cerr << "attempt " << start.attempt() << ", gpu " << (start.has_gpu() ? start.gpu() : -1)
@@ -72,8 +95,9 @@ void Act(const v1::RankStart& start, const std::string& verb, const std::string&
     std::exit(std::stoi(rest));
   } else if (verb == "raise") {
     std::raise(std::stoi(rest));
-  } else if (verb == "fail") {
-    event.mutable_result()->mutable_failure()->set_code(v1::ERROR_CODE_INVALID_INPUT);
+  } else if (verb == "fail" || verb == "time-out") {
+    event.mutable_result()->mutable_failure()->set_code(
+        verb == "fail" ? v1::ERROR_CODE_INVALID_INPUT : v1::ERROR_CODE_COLLECTIVE);
     event.mutable_result()->mutable_failure()->set_message(rest);
     Send(event);
     std::exit(2);
@@ -94,12 +118,13 @@ int AnswerProbe() {
 int main(int argc, char** /*argv*/) {
   if (argc > 1) return AnswerProbe();
   v1::RankStart start;
-  google::protobuf::io::FileInputStream input(kSocket);
-  if (!google::protobuf::util::ParseDelimitedFromZeroCopyStream(&start, &input, nullptr)) return 1;
+  if (!Receive(start)) return 1;
   std::ifstream script(start.spec().data().train(0));
   for (std::string verb, rest; script >> verb;) {
+    int rank = start.rank();
+    if (verb == "rank") script >> rank >> verb;
     std::getline(script, rest);
-    Act(start, verb, rest.erase(0, 1));
+    if (rank == start.rank()) Act(start, verb, rest.erase(0, 1));
   }
   v1::RankEvent event;
   event.mutable_result()->set_summary("the script has ended");

@@ -1,0 +1,211 @@
+#include "server/gang.h"
+
+#include "absl/strings/str_cat.h"
+#include "server/scheduler.h"
+#include "tests/server/scenario.h"
+
+namespace octet::server {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::StartsWith;
+
+std::string Ranks(int count, int priority = 0) {
+  return absl::StrCat("resources { ranks: ", count, " priority: ", priority, " }");
+}
+
+class Placing : public Scenario {
+ protected:
+  // The node of each rank, for nodes with names of one letter.
+  std::string Nodes(const std::string& id) {
+    std::string nodes;
+    const v1::Job job = Job(id);
+    for (const v1::Placement& placement : job.placements()) nodes += placement.node();
+    return nodes;
+  }
+
+  Effects SubmitTask(const std::string& id, const std::string& task) {
+    return Do(Submitted{Spec("shared", Ranks(8)), "", id, Parse<v1::Task>(task)});
+  }
+};
+
+TEST_F(Placing, AGangTakesTheFewestAndFullestNodesInEvenShares) {
+  Connect("a", "cpu_slots: 4");
+  Connect("b", "cpu_slots: 2");
+  Connect("c", "cpu_slots: 4");
+  Connect("d", "cpu_slots: 1");
+  Submit("two", Ranks(2));
+  EXPECT_EQ(Nodes("two"), "bb");
+  Submit("six", Ranks(6));
+  EXPECT_EQ(Nodes("six"), "aaaccc");
+  EXPECT_THAT(Submit("four", Ranks(4)).commands, IsEmpty());
+  EXPECT_THAT(Job("four").reason(), HasSubstr("4 CPU slots: 3 of 11 are free"));
+}
+
+TEST_F(Placing, AGangMixesNeitherGpuModelsNorVersionsNorLoopback) {
+  Connect("a", "version: '1' gpus { name: 'H100' }");
+  Connect("b", "version: '1' gpus { name: 'A100' }");
+  Connect("c", "version: '2' gpus { name: 'H100' }");
+  Connect("d", "version: '1' gpus { name: 'H100' } loopback: true");
+  Submit("job", Ranks(2));
+  EXPECT_THAT(Job("job").reason(), HasSubstr("only 1 of 4 can work together"));
+  Connect("e", "version: '1' gpus { name: 'H100' }");
+  EXPECT_EQ(Nodes("job"), "ae");
+}
+
+TEST_F(Placing, HigherPriorityGoesFirstAndIsNeverOvertaken) {
+  Submit("low", Ranks(1, -1));
+  Submit("first");
+  Submit("high", Ranks(2, 1));
+  Submit("top", Ranks(1, 2));
+  Connect("n", "cpu_slots: 2");
+  EXPECT_EQ(Nodes("top"), "n");
+  EXPECT_THAT(Job("first").reason(), HasSubstr("are kept for"));
+  Report("n", "top", 1, {kSuccess});
+  EXPECT_EQ(Nodes("high"), "nn");
+}
+
+TEST_F(Placing, SmallJobsOvertakeALargeOneOnlyWithinTheWindow) {
+  Connect("n", "cpu_slots: 2");
+  Submit("running");
+  Submit("too-large", Ranks(3));
+  Submit("large", Ranks(2));
+  Submit("early");
+  EXPECT_EQ(Nodes("early"), "n");
+  Pass(kBackfillWindow);
+  Submit("late");
+  Report("n", "early", 1, {kSuccess});
+  EXPECT_EQ(Nodes("late"), "");
+  Report("n", "running", 1, {kSuccess});
+  EXPECT_EQ(Nodes("large"), "nn");
+  EXPECT_THAT(Job("too-large").reason(), HasSubstr("lower resources.ranks"));
+}
+
+TEST_F(Placing, APreviewTakesNoSlotABenchmarkOneAndNeitherTheFolder) {
+  Connect("n", "cpu_slots: 2");
+  Submit("shared");
+  SubmitTask("preview", "preview { samples: 3 }");
+  SubmitTask("bench", "bench { steps: 3 }");
+  SubmitTask("second", "bench { steps: 3 }");
+  EXPECT_EQ(Nodes("preview") + Nodes("bench") + "|" + Nodes("second"), "nn|");
+  EXPECT_EQ(PageOfJobs(state_, {}, now_).value().jobs_size(), 1);
+
+  Report("n", "preview", 1, {"event { result { preview { notices: 'seen' } } }"});
+  EXPECT_EQ(Job("preview").preview().notices(0), "seen");
+  EXPECT_NE(state_.jobs.FindByFolder("/runs/shared"), nullptr);
+  Pass(kTaskLinger);
+  EXPECT_EQ(state_.jobs.Find("preview"), nullptr);
+  EXPECT_REFUSED(Try(Submitted{Spec("x"), "", "x", Parse<v1::Task>("preview {}")}), "samples");
+}
+
+// Ranks 0 and 1 run on `a`, and 2 and 3 on `b`.
+class Gang : public Scenario {
+ protected:
+  Gang() {
+    Connect("a", "cpu_slots: 2");
+    Connect("b", "cpu_slots: 2");
+    Submit("job", Ranks(4));
+  }
+
+  static std::string NodeOf(int rank) { return rank < 2 ? "a" : "b"; }
+
+  static std::string Stops(const Effects& effects) {
+    std::string ranks;
+    for (const auto& [node, message] : effects.commands) {
+      if (message.has_stop()) absl::StrAppend(&ranks, message.stop().rank());
+    }
+    return ranks;
+  }
+
+  // Returns the ranks that are told to stop.
+  std::string Fail(int rank, const std::string& code, const std::string& message = "broke") {
+    const std::string result = absl::StrCat("event { result { failure { code: ERROR_CODE_", code,
+                                            " message: '", message, "' } } }");
+    return Stops(Report(NodeOf(rank), "job", 1, {result}, 1, rank));
+  }
+};
+
+TEST_F(Gang, NamesTheDeadRankThoughBystandersReportFirst) {
+  EXPECT_EQ(Fail(0, "COLLECTIVE"), "");
+  EXPECT_EQ(Fail(3, "RANK_DIED", "the rank was killed"), "12");
+  Fail(1, "WORKER_LOST");
+  EXPECT_EQ(Job("job").state(), v1::JOB_STATE_PREPARING) << "rank 2 still runs";
+  Fail(2, "RANK_DIED");
+  EXPECT_EQ(
+      Job("job").failure().ShortDebugString(),
+      R"(code: ERROR_CODE_RANK_DIED message: "rank 3 on node b was killed" rank: 3 node: "b")");
+}
+
+TEST_F(Gang, NamesTheRankThatStaysSilentAfterATimeOut) {
+  for (const int rank : {3, 0, 1}) Fail(rank, "COLLECTIVE");
+  EXPECT_EQ(Stops(Pass(kHearing / 2)), "");
+  EXPECT_EQ(Stops(Pass(kHearing / 2)), "2");
+  Fail(2, "WORKER_LOST");
+  EXPECT_THAT(Job("job").reason(), StartsWith("rank 2 on node b has stopped answering"));
+}
+
+TEST_F(Gang, NamesALostWorkerAndNotARankThatWaitsForIt) {
+  Do(WorkerDisconnected{"b"});
+  Fail(1, "COLLECTIVE");
+  Pass(kHearing);
+  Fail(0, "WORKER_LOST");
+  Pass(kGrace);
+  EXPECT_EQ(Job("job").failure().code(), v1::ERROR_CODE_WORKER_LOST);
+  EXPECT_EQ(Job("job").failure().node(), "b");
+}
+
+TEST_F(Gang, BlamesNobodyWhereEveryRankSawTheCollectiveBreak) {
+  for (const int rank : {1, 0, 2, 3}) Fail(rank, "COLLECTIVE");
+  EXPECT_THAT(Job("job").reason(), HasSubstr("failed on every rank"));
+  EXPECT_FALSE(Job("job").failure().has_rank());
+}
+
+TEST_F(Gang, GivesOneMessageForAnInputErrorOfEveryRank) {
+  for (const int rank : {2, 0, 1, 3}) Fail(rank, "INVALID_INPUT", "line 3");
+  EXPECT_EQ(Job("job").reason(), "line 3 (on node b)");
+}
+
+TEST_F(Gang, SucceedsWithRankZeroAlsoIfAnotherNeverEnds) {
+  for (const int rank : {1, 0, 2}) Report(NodeOf(rank), "job", 1, {kSuccess}, 1, rank);
+  EXPECT_EQ(Stops(Pass(kHearing)), "3");
+  Fail(3, "WORKER_LOST");
+  EXPECT_EQ(Job("job").state(), v1::JOB_STATE_SUCCEEDED);
+}
+
+TEST_F(Gang, AGetWaitsForItsSetAndAnotherAttemptCannotSetIt) {
+  const auto call = [&](int attempt, int rank, const std::string& text) {
+    return Do(StoreCalled{NodeOf(rank),
+                          Parse<v1::StoreCall>(absl::StrCat("id { job_id: 'job' attempt: ", attempt,
+                                                            " rank: ", rank, " } ", text))})
+        .commands;
+  };
+  EXPECT_THAT(call(1, 2, "get: 'k'"), IsEmpty());
+  EXPECT_THAT(call(0, 0, "set { key: 'k' value: 'old' }"), IsEmpty());
+  const Command answer = call(1, 0, "set { key: 'k' value: 'v' }").at(0);
+  EXPECT_EQ(answer.node, "b");
+  EXPECT_EQ(answer.message.store_answer().id().rank(), 2);
+  EXPECT_EQ(call(1, 1, "get: 'k'").at(0).message.store_answer().entry().value(), "v");
+}
+
+TEST_F(Gang, IsToldWhatLimitsIt) {
+  int64_t sequence = 0;
+  const auto after = [&](const std::string& phases, const std::string& last_rank = "") {
+    const std::string step = "event { step { seconds: 2 phase_seconds { " + phases +
+                             " } ranks {} ranks {} ranks {} ranks { " + last_rank + " } } }";
+    Report("a", "job", sequence + 1, std::vector<std::string>(100, step));
+    sequence += 100;
+    const v1::Bottleneck bottleneck = Job("job").bottleneck();
+    return bottleneck.cause() + ": " + bottleneck.verdict();
+  };
+  EXPECT_THAT(after("network: 0.1"), StartsWith("compute: computing takes 95%"));
+  EXPECT_EQ(after("network: 1"),
+            "network: the network takes 50% of a step; set precision.communication to fp8");
+  EXPECT_THAT(after("straggler: 1", "compute_seconds: 1"),
+              StartsWith("straggler: waiting for rank 3 on node b takes 50%"));
+  EXPECT_THAT(after("straggler: 1", "data_seconds: 1"), StartsWith("data: "));
+  EXPECT_THAT(after("data: 1.5"), StartsWith("data: reading samples takes 75%"));
+}
+
+}  // namespace
+}  // namespace octet::server
