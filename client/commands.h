@@ -27,11 +27,13 @@ struct Arguments {
   int workers = 1;
   int ranks_per_gpu = 1;
   std::optional<double> timeout_seconds;
+  int steps = 3;
   bool follow = false;
   bool json = false;
 };
 
 absl::StatusOr<ExitStatus> Run(const Arguments& arguments);
+absl::StatusOr<ExitStatus> Bench(const Arguments& arguments);
 absl::StatusOr<ExitStatus> Preview(const Arguments& arguments);
 absl::StatusOr<ExitStatus> Import(const Arguments& arguments);
 absl::StatusOr<ExitStatus> Submit(const Arguments& arguments);

@@ -42,11 +42,15 @@ class CommandLine {
     run.add_option("--test-ranks-per-gpu", arguments_.ranks_per_gpu,
                    "Count each GPU this many times; slow, and only for tests")
         ->check(CLI::Range(1, 64));
+    CLI::App& bench = AddClusterVerb("bench", "Time a job in BF16 and in FP8", Bench);
+    AddSpec(bench);
+    bench.add_option("--steps", arguments_.steps, "How many to time in each; default: 3")
+        ->check(CLI::Range(1, 10000));
     CLI::App& preview =
         AddClusterVerb("preview", "Show a job's first samples as the model sees them", Preview);
     AddSpec(preview);
     preview.add_option("--samples", arguments_.samples, "How many to show; default: 3")
-        ->check(CLI::Range(1, 1000));
+        ->check(CLI::Range(1, 10000));
     AddVerb("import", "Turn Trainer, DeepSpeed and accelerate configs into a job spec", Import)
         .add_option("FILE", arguments_.files, "One config or more, in YAML or JSON")
         ->required();

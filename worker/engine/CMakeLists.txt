@@ -3,7 +3,7 @@ octet_library(octet_engine
   DEPS octet_checkpoint octet_data octet_memory octet_optimizer octet_sharding)
 
 octet_library(octet_job
-  SOURCES inputs.cc job.cc output_folder.cc planner.cc precision_choices.cc trainer.cc
+  SOURCES bench.cc inputs.cc job.cc output_folder.cc planner.cc precision_choices.cc trainer.cc
           muster.cc preview.cc step_report.cc
   DEPS octet_cpu octet_cuda_plugin octet_engine octet_hub octet_spec spdlog::spdlog)
 

@@ -13,6 +13,7 @@
 #include "common/printable.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/cuda_plugin.h"
+#include "worker/engine/bench.h"
 #include "worker/engine/muster.h"
 #include "worker/engine/output_folder.h"
 #include "worker/engine/preview.h"
@@ -180,19 +181,28 @@ absl::StatusOr<std::string> Run(const v1::RankStart& start, const EventFn& emit,
   return summary;
 }
 
-v1::RankResult RunPreview(const v1::RankStart& start, const EventFn& emit) {
-  absl::StatusOr<v1::Preview> preview =
-      MakePreview(start.spec(), start.task().preview(), start.threads(), ProgressEvents(emit));
-  if (!preview.ok()) return FailureOf(start, /*store=*/nullptr, preview.status());
+absl::StatusOr<v1::RankResult> RunTask(const v1::RankStart& start, const ProgressFn& progress) {
   v1::RankResult result;
-  *result.mutable_preview() = *std::move(preview);
+  if (start.task().has_preview()) {
+    OCTET_ASSIGN_OR_RETURN(
+        *result.mutable_preview(),
+        MakePreview(start.spec(), start.task().preview(), start.threads(), progress));
+    return result;
+  }
+  OCTET_ASSIGN_OR_RETURN(Inputs inputs, LoadInputs(start.spec(), start.threads(), progress));
+  OCTET_ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, OpenBackend(start));
+  OCTET_ASSIGN_OR_RETURN(*result.mutable_bench(),
+                         RunBench(std::move(inputs), start.task().bench(), *backend, progress));
   return result;
 }
 
 }  // namespace
 
 v1::RankResult RunJob(const v1::RankStart& start, const EventFn& emit, Store* store) {
-  if (start.task().has_preview()) return RunPreview(start, emit);
+  if (start.task().kind_case() != v1::Task::KIND_NOT_SET) {
+    const absl::StatusOr<v1::RankResult> answer = RunTask(start, ProgressEvents(emit));
+    return answer.ok() ? *answer : FailureOf(start, store, answer.status());
+  }
   const absl::StatusOr<std::string> summary = Run(start, emit, store);
   if (!summary.ok()) return FailureOf(start, store, summary.status());
   v1::RankResult result;
