@@ -122,7 +122,8 @@ def make_network(stack: ExitStack, megabits: int) -> None:
         ):
             call("ip", "-n", namespace(node), *line.split())
         if megabits:
-            limit = f"dev {LINK} root tbf rate {megabits}mbit burst 128kb latency 400ms"
+            # A larger bucket would fill while a rank computes, and so act as overlap itself.
+            limit = f"dev {LINK} root tbf rate {megabits}mbit burst 16kb latency 400ms"
             call("tc", "-n", namespace(node), "qdisc", "add", *limit.split())
 
 

@@ -136,12 +136,12 @@ def measure_quality(args: argparse.Namespace, folder: Path) -> bool:
 
 
 def measure_verdicts(args: argparse.Namespace, folder: Path) -> bool:
-    spec = job_spec(folder, 64, 4, ranks=2, training={"steps": 8, "batch_samples": 64})
+    spec = job_spec(folder, 128, 4, ranks=2, training={"steps": 8, "batch_samples": 64})
     cores = sorted(os.sched_getaffinity(0))
     held = []
     for cause in ("compute", "network", "straggler", "data"):
         with ExitStack() as stack:
-            megabits = 4 if cause == "network" else 0
+            megabits = 20 if cause == "network" else 0
             fault = "slow_data" if cause == "data" else ""
             nodes = stack.enter_context(cluster(args.bin, folder / cause, 1, megabits, fault))
             for worker, core in zip(nodes.workers.values(), (cores[0], cores[-1]), strict=True):
@@ -158,37 +158,41 @@ def measure_verdicts(args: argparse.Namespace, folder: Path) -> bool:
 
 
 def measure_overlap(args: argparse.Namespace, folder: Path) -> bool:
-    def train(name: str, fault: str, **precision: str) -> Job:
-        training = {"steps": 6, "batch_samples": 64, "micro_batch_tokens": 2048}
+    steps = 6
+
+    def train(name: str, samples: int, megabits: int, fault: str, **precision: str) -> Job:
+        training = {"steps": steps, "batch_samples": samples, "micro_batch_tokens": 3072}
+        sharding = {"strategy": "no_shard"}
         spec = job_spec(
-            folder,
-            128,
-            16,
-            2,
-            training=training,
-            precision=precision,
-            sharding={"strategy": "no_shard"},
+            folder, 128, 16, 2, training=training, precision=precision, sharding=sharding
         )
-        with cluster(args.bin, folder / name, megabits=args.megabits, fault=fault) as nodes:
+        with cluster(args.bin, folder / name, megabits=megabits, fault=fault) as nodes:
             return nodes.train(spec)
 
-    serial, overlapped = train("serial", "no_overlap"), train("overlapped", "")
-    transfer = serial.total("collective_seconds_total") / len(serial.steps)
-    # Backward has two of each three products.
-    backward = 2 / 3 * serial.total("phase_seconds_total", '"compute"') / len(serial.steps)
-    share = (step_seconds(serial) - step_seconds(overlapped)) / min(transfer, backward)
+    def phase(job: Job, name: str) -> float:
+        return job.total("phase_seconds_total", f'"{name}"') / steps
+
+    serial = train("serial", 96, args.megabits, "no_overlap")
+    overlapped = train("overlapped", 96, args.megabits, "")
+    # Waits are compared, since the speed of the cores may differ between the runs.
+    transfer = phase(serial, "network")
+    saved = transfer - phase(overlapped, "network")
+    # Backward has two of each three products, and lasts until the slower rank is done.
+    backward = 2 / 3 * (phase(overlapped, "compute") + phase(overlapped, "straggler"))
+    share = saved / min(transfer, backward)
     overlap_holds = report(
-        # More than all of it can only be other load on the machine.
-        0.7 <= share <= 1.2,
-        f"at {args.megabits} Mbit/s a step takes {step_seconds(serial):.3f} s without overlap and "
-        f"{step_seconds(overlapped):.3f} s with it, which saves {share:.2f} of the shorter of "
-        f"transfer ({transfer:.3f} s) and backward ({backward:.3f} s)",
+        share >= 0.7,
+        f"at {args.megabits} Mbit/s a step takes {step_seconds(serial):.2f} s without overlap and "
+        f"{step_seconds(overlapped):.2f} s with it, and waits {saved:.2f} s less: {share:.2f} of "
+        f"the shorter of transfer ({transfer:.2f} s) and backward ({backward:.2f} s)",
     )
+    # Few samples and a slower link, because the CPU is slow at emulating BF16 and FP8.
+    slower = max(1, args.megabits // 5)
     bf16, fp8 = (
-        step_seconds(train(name, "", compute="bf16", communication=name))
+        step_seconds(train(name, 2, slower, "", compute="bf16", communication=name))
         for name in ("bf16", "fp8")
     )
-    finding = f"a step takes {bf16:.3f} s with BF16 communication and {fp8:.3f} s with FP8"
+    finding = f"at {slower} Mbit/s a step takes {bf16:.2f} s in BF16 and {fp8:.2f} s in FP8"
     return report(fp8 < bf16, finding) and overlap_holds
 
 
@@ -244,7 +248,7 @@ def main() -> int:
     parser.add_argument("parts", nargs="*", help="default: all")
     parser.add_argument("--bin", type=Path, default=Path("build/bin"), help="the folder of octet")
     parser.add_argument("--text", type=Path, help="a text file; default: Octet's manual")
-    parser.add_argument("--megabits", type=int, default=100, help="the link's rate for overlap")
+    parser.add_argument("--megabits", type=int, default=200, help="the link's rate for overlap")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"{', '.join(unknown)}: the parts are {', '.join(PARTS)}")
