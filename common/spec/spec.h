@@ -5,13 +5,11 @@
 #include <string_view>
 #include <vector>
 
+#include "common/bytes_tokenizer.h"
 #include "common/status.h"
 #include "octet/v1/job_spec.pb.h"
 
 namespace octet {
-
-// The name of the built-in tokenizer, as `model.tokenizer` takes it.
-inline constexpr std::string_view kBytesTokenizer = "bytes";
 
 struct SpecProblem {
   // Dotted, such as "optimizer.beta1".

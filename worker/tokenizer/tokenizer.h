@@ -9,14 +9,11 @@
 #include <string_view>
 #include <vector>
 
+#include "common/bytes_tokenizer.h"
 #include "common/status.h"
 #include "worker/tokenizer/stretch.h"
 
 namespace octet {
-
-// The built-in tokenizer: ids 0 to 255 are the bytes of the text.
-inline constexpr std::string_view kBytesTokenizer = "bytes";
-inline constexpr int32_t kBytesEos = 256;
 
 // The tokens that frame a document.
 struct SpecialTokens {
