@@ -10,6 +10,7 @@
 
 #include "octet/v1/job_spec.pb.h"
 #include "tests/testing/fixtures.h"
+#include "tests/worker/data/dataset_rows.h"
 #include "tests/worker/hub/mock_hub.h"
 #include "worker/data/binary_tokens.h"
 #include "worker/data/parquet_reader.h"
@@ -20,23 +21,10 @@ namespace {
 
 namespace fs = std::filesystem;
 using namespace std::string_literals;
-using Ids = std::vector<int32_t>;
-using Rows = std::vector<Ids>;
 using Texts = std::vector<std::string>;
 using ::testing::Contains;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-
-Rows IdsOf(const Dataset& dataset, bool want_labels = false) {
-  Rows rows;
-  for (int64_t sample = 0; sample < dataset.size(); ++sample) {
-    Ids ids(dataset.Length(sample));
-    Ids labels(ids.size());
-    dataset.Read(sample, ids, labels);
-    rows.push_back(want_labels ? labels : ids);
-  }
-  return rows;
-}
 
 // The documents that the byte tokenizer made these samples of, less the EOS.
 Texts TextsOf(const Dataset& dataset) {
@@ -190,7 +178,7 @@ TEST_F(Files, ReadsListsAndMappedColumnsFromCsv) {
   ASSERT_OK_AND_ASSIGN(
       const auto data,
       Prepare("a.csv", "input_ids,labels\n\"[5, 6]\",\"[-100, 6]\"\n\"[7, 8]\",\n"));
-  EXPECT_EQ(IdsOf(*data.train, /*want_labels=*/true), (Rows{{-100, 6}, {7, 8}}));
+  EXPECT_EQ(LabelsOf(*data.train), (Rows{{-100, 6}, {7, 8}}));
   EXPECT_THAT(Read("a.csv", "text,n\n[1],2\n"), ElementsAre("[1]"));
   data_.mutable_columns()->set_text("body");
   EXPECT_THAT(Read("a.csv", "A title\nBody;n\na;1\n"), ElementsAre("a"));
@@ -237,7 +225,7 @@ TEST_F(Files, SplitsMegatronDocumentsWhicheverOfItsFilesIsNamed) {
                                     stem.parent_path().string()}) {
     ASSERT_OK_AND_ASSIGN(const auto data, PrepareFrom({source}));
     EXPECT_EQ(IdsOf(*data.train), (Rows{{1, 2, 3}, {4, 128'000}, {7, 8, 9}}));
-    EXPECT_EQ(IdsOf(*data.train, /*want_labels=*/true), IdsOf(*data.train));
+    EXPECT_EQ(LabelsOf(*data.train), IdsOf(*data.train));
     EXPECT_EQ(data.files.size(), 2);
     EXPECT_THAT(data.notices,
                 ElementsAre(HasSubstr("2 empty documents"), HasSubstr("of 1 document")));
@@ -333,7 +321,7 @@ TEST_F(Files, GivesAnInstructionTheSameSampleFromCsvAsFromJson) {
       Prepare("a.json", R"([{"instruction": "a", "input": "", "output": "b, c"}])"));
   ASSERT_OK_AND_ASSIGN(const auto csv, Prepare("a.csv", "Instruction;Input;Output\na;;b, c\n"));
   EXPECT_EQ(IdsOf(*csv.train), IdsOf(*json.train));
-  EXPECT_EQ(IdsOf(*csv.train, /*want_labels=*/true), IdsOf(*json.train, /*want_labels=*/true));
+  EXPECT_EQ(LabelsOf(*csv.train), LabelsOf(*json.train));
 }
 
 TEST_F(Files, TakesPublishedDataAsItIs) {
@@ -375,7 +363,7 @@ TEST_F(Parquet, GivesEveryRowGroupAndNamesABadRow) {
 TEST_F(Parquet, GivesListsOfIdsAsSamples) {
   ASSERT_OK_AND_ASSIGN(const auto data, PrepareFrom({Golden("tokens")}));
   EXPECT_EQ(IdsOf(*data.train), (Rows{{5, 6, 2}, {128'000, 7}}));
-  EXPECT_EQ(IdsOf(*data.train, /*want_labels=*/true), (Rows{{-100, 6, 2}, {-100, 7}}));
+  EXPECT_EQ(LabelsOf(*data.train), (Rows{{-100, 6, 2}, {-100, 7}}));
 }
 
 TEST_F(Parquet, GivesNestedColumnsAsJsonWithoutTheFieldsThatARowLacks) {

@@ -10,6 +10,7 @@
 #include "common/files.h"
 #include "octet/v1/job_spec.pb.h"
 #include "tests/testing/fixtures.h"
+#include "tests/worker/data/dataset_rows.h"
 #include "worker/data/token_file.h"
 #include "worker/tokenizer/tokenizer.h"
 
@@ -17,27 +18,11 @@ namespace octet {
 namespace {
 
 namespace fs = std::filesystem;
-using Ids = std::vector<int32_t>;
-using Rows = std::vector<Ids>;
 using ::testing::Contains;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
 constexpr int32_t kEos = 256;
-
-Rows Read(const Dataset& dataset, bool want_labels) {
-  Rows rows;
-  for (int64_t sample = 0; sample < dataset.size(); ++sample) {
-    Ids ids(dataset.Length(sample));
-    Ids labels(ids.size());
-    dataset.Read(sample, ids, labels);
-    rows.push_back(want_labels ? labels : ids);
-  }
-  return rows;
-}
-
-Rows IdsOf(const Dataset& dataset) { return Read(dataset, false); }
-Rows LabelsOf(const Dataset& dataset) { return Read(dataset, true); }
 
 std::string Utf16(std::u16string_view text, bool big_endian) {
   std::string bytes;
