@@ -49,6 +49,9 @@ class Backend {
 
   // Aligned to 256 bytes. It must be released before the back end.
   virtual absl::StatusOr<DeviceMemory> Allocate(int64_t bytes) = 0;
+  // The same in pinned host memory, which copies reach at the link's full speed. It can take
+  // seconds, and may be called from any thread.
+  virtual absl::StatusOr<DeviceMemory> AllocateHost(int64_t bytes) = 0;
 
   // Ops allocate nothing on a GPU: they use a workspace, which is lent before the first of them.
   virtual int64_t WorkspaceBytes(const OpLimits& limits) const = 0;

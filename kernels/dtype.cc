@@ -100,7 +100,8 @@ uint32_t EncodeBf16(float value) {
 }  // namespace
 
 const char* NameOf(DType dtype) {
-  constexpr std::array kNames = {"fp32", "bf16", "fp16", "e4m3", "e5m2", "int32"};
+  constexpr std::array kNames = {"fp32", "bf16",  "fp16",    "e4m3",
+                                 "e5m2", "int32", "square8", "fourth8"};
   return kNames[static_cast<size_t>(dtype)];
 }
 
@@ -118,6 +119,10 @@ void Decode(DType dtype, const void* source, int64_t count, float* values) {
       return DecodeByTable<uint8_t, kE4M3>(source, count, values);
     case DType::kE5M2:
       return DecodeByTable<uint8_t, kE5M2>(source, count, values);
+    case DType::kSquare8:
+      return DecodeAs<int8_t>(source, count, values, [](float k) { return k * std::fabs(k); });
+    case DType::kFourth8:
+      return DecodeAs<uint8_t>(source, count, values, [](float k) { return (k * k) * (k * k); });
     case DType::kI32:
       assert(false && "not a floating-point format");
   }
@@ -136,6 +141,14 @@ void Encode(const float* values, int64_t count, DType dtype, void* target) {
       return EncodeAs<uint8_t>(values, count, target, [](float x) { return kE4M3.Encode(x); });
     case DType::kE5M2:
       return EncodeAs<uint8_t>(values, count, target, [](float x) { return kE5M2.Encode(x); });
+    case DType::kSquare8:
+      return EncodeAs<int8_t>(values, count, target, [](float x) {
+        return std::copysign(std::fmin(std::rint(std::sqrt(std::fabs(x))), 127.0F), x);
+      });
+    case DType::kFourth8:
+      return EncodeAs<uint8_t>(values, count, target, [](float x) {
+        return std::fmin(std::rint(std::sqrt(std::sqrt(x))), 255.0F);
+      });
     case DType::kI32:
       assert(false && "not a floating-point format");
   }

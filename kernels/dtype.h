@@ -4,7 +4,9 @@
 
 namespace octet {
 
-enum class DType : uint8_t { kF32, kBF16, kF16, kE4M3, kE5M2, kI32 };
+// The last two are the codes of 8-bit Adam, which are dense near zero: a signed byte k stands for
+// k * |k|, and an unsigned one for k^4.
+enum class DType : uint8_t { kF32, kBF16, kF16, kE4M3, kE5M2, kI32, kSquare8, kFourth8 };
 
 constexpr int64_t SizeOf(DType dtype) {
   if (dtype == DType::kF32 || dtype == DType::kI32) return 4;

@@ -28,6 +28,9 @@ class Profiler : public Backend {
 
   const DeviceInfo& device() const override { return inner_.device(); }
   absl::StatusOr<DeviceMemory> Allocate(int64_t bytes) override { return inner_.Allocate(bytes); }
+  absl::StatusOr<DeviceMemory> AllocateHost(int64_t bytes) override {
+    return inner_.AllocateHost(bytes);
+  }
   int64_t WorkspaceBytes(const OpLimits& limits) const override {
     return inner_.WorkspaceBytes(limits);
   }

@@ -4,7 +4,7 @@
 
 #include "kernels/backend.h"
 
-// Whole tensors to and from FP32 on the host, whatever their format.
+// Whole tensors to and from FP32 on the host, whatever their format and scales.
 
 namespace octet {
 

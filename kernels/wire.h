@@ -9,8 +9,6 @@
 
 namespace octet {
 
-inline constexpr int64_t kBlockValues = 256;
-
 // Messages end to end, each of `values` values, which is a multiple of kBlockValues.
 struct Wire {
   void* data = nullptr;

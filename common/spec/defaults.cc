@@ -12,7 +12,7 @@ namespace {
 constexpr const char* kDefaults = R"pb(
   model { revision: "main" from_scratch: false tokenizer: "" }
   data { shuffle: true synthetic: false skip_bad_rows: false }
-  training { epochs: 1 batch_samples: 32 seed: 42 neftune_alpha: 0 }
+  training { epochs: 1 batch_samples: 32 seed: 42 neftune_alpha: 0 deterministic: false }
   optimizer {
     learning_rate: 1e-5
     schedule: "cosine"
@@ -30,11 +30,36 @@ constexpr const char* kDefaults = R"pb(
     moments: "auto"
     communication: "auto"
     fp8 { format: "hybrid" scaling: "auto" amax_history: 16 margin: 0 }
+    loss_scale { initial: 65536 window: 1000 hysteresis: 1 floor: 1 }
   }
   sharding { strategy: "auto" }
-  resources { device: "auto" ranks: 1 collective_timeout_seconds: 600 priority: 0 }
+  memory {
+    recompute: "auto"
+    offload { optimizer: "auto" weights: "auto" activations: "auto" }
+  }
+  resources {
+    device: "auto"
+    ranks: 1
+    collective_timeout_seconds: 600
+    priority: 0
+    max_restarts: 5
+    hang_timeout_seconds: 600
+  }
+  checkpoint { every_steps: 500 keep: 2 }
   eval { every_steps: 500 max_tokens: 1000000 }
 )pb";
+
+void ApplyLevel(v1::PrecisionSpec& precision) {
+  if (!precision.has_level()) return;
+  const auto fill = [](std::string* format, const char* preset) {
+    if (*format == "auto") *format = preset;
+  };
+  fill(precision.mutable_compute(), "fp8");
+  fill(precision.mutable_weights(), "fp16");
+  fill(precision.mutable_gradients(), "fp8");
+  fill(precision.mutable_moments(), precision.level() == "o1" ? "fp32" : "fp8");
+  fill(precision.mutable_communication(), "fp8");
+}
 
 }  // namespace
 
@@ -51,6 +76,7 @@ v1::JobSpec WithDefaults(v1::JobSpec spec) {
     spec.set_name((folder.has_filename() ? folder : folder.parent_path()).filename());
   }
   full.MergeFrom(spec);
+  ApplyLevel(*full.mutable_precision());
   // Only the CPU computes in FP32.
   if (full.precision().compute() == "fp32" && full.resources().device() == "auto") {
     full.mutable_resources()->set_device("cpu");

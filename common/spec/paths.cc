@@ -45,10 +45,12 @@ std::string ResolvePath(const std::string& name, const std::string& value, const
   if (value == kFillIn) return value;
   const bool is_data = name == "data.train" || name == "data.eval";
   const bool may_be_on_hub = name == "model.path" || name == "model.tokenizer";
+  const bool is_folder =
+      name == "output_dir" || name == "resume_from" || name == "memory.offload.dir";
   if (name == "data.chat_template" && !value.empty()) {
     return (base / ExpandHome(value)).lexically_normal();
   }
-  if (value.empty() || !(is_data || may_be_on_hub || name == "output_dir")) return value;
+  if (value.empty() || !(is_data || may_be_on_hub || is_folder)) return value;
   if (name == "model.tokenizer" && absl::AsciiStrToLower(value) == kBytesTokenizer) {
     return std::string(kBytesTokenizer);
   }

@@ -9,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "common/printable.h"
 #include "common/spec/fields.h"
+#include "common/spec/size.h"
 #include "common/spec/spec.h"
 
 namespace octet {
@@ -126,6 +127,7 @@ void CheckPlaces(const v1::JobSpec& spec, Rules& rules) {
       absl::StrCat("is ", Quoted(model.revision()), "; give a branch, a tag or a commit"));
   rules.Paths("data.train", spec.data().train());
   rules.Paths("data.eval", spec.data().eval());
+  if (!spec.resume_from().empty()) rules.Path("resume_from", spec.resume_from());
 }
 
 void CheckData(const v1::DataSpec& data, Rules& rules) {
@@ -149,6 +151,23 @@ void CheckData(const v1::DataSpec& data, Rules& rules) {
   }
 }
 
+void CheckMemory(const v1::MemorySpec& memory, Rules& rules) {
+  const auto size = [&](const char* name, bool given, const std::string& text) {
+    rules.Require(!given || text == "auto" || ParseSize(text), name,
+                  absl::StrCat("is ", Quoted(text), "; give a size with its unit, such as 12GiB"));
+  };
+  size("memory.limit", memory.has_limit(), memory.limit());
+  size("memory.host_limit", memory.has_host_limit(), memory.host_limit());
+  rules.Choice("memory.recompute", {"auto", "none", "selective", "full"});
+  rules.Choice("memory.offload.optimizer", {"auto", "none", "host"});
+  rules.Choice("memory.offload.weights", {"auto", "none", "host"});
+  rules.Choice("memory.offload.activations", {"auto", "none", "host", "disk"});
+  const v1::OffloadSpec& offload = memory.offload();
+  if (!offload.dir().empty()) rules.Path("memory.offload.dir", offload.dir());
+  rules.Require(offload.activations() != "disk" || !offload.dir().empty(),
+                "memory.offload.activations", "is disk; name a folder in memory.offload.dir");
+}
+
 void CheckNumbers(Rules& rules) {
   // The upper bounds keep products of these counts inside 64 bits.
   constexpr int64_t kMostSteps = 1'000'000'000;
@@ -166,6 +185,13 @@ void CheckNumbers(Rules& rules) {
   rules.Whole("resources.ranks", 1, 1024);
   rules.Whole("resources.collective_timeout_seconds", 1, 86400);
   rules.Whole("resources.priority", -1000, 1000);
+  rules.Whole("resources.min_ranks", 1, 1024);
+  rules.Whole("resources.max_restarts", 0, 1'000'000);
+  rules.Whole("resources.hang_timeout_seconds", 2, 86400);
+  rules.Whole("checkpoint.every_steps", 0, kMostSteps);
+  rules.Whole("checkpoint.keep", 1, 1'000'000);
+  rules.Whole("precision.loss_scale.window", 1, kMostSteps);
+  rules.Whole("precision.loss_scale.hysteresis", 1, 1000);
   rules.Whole("eval.every_steps", 0, kMostSteps);
   rules.Whole("eval.max_tokens", 1, INT64_MAX);
 
@@ -181,17 +207,20 @@ void CheckNumbers(Rules& rules) {
   rules.Real(
       "optimizer.warmup_ratio", [](double value) { return value >= 0 && value <= 1; },
       "from 0 to 1");
-  rules.Real(
-      "optimizer.epsilon", [](double value) { return static_cast<float>(value) > 0; },
-      "above 0, also in FP32");
+  for (const char* name :
+       {"optimizer.epsilon", "precision.loss_scale.initial", "precision.loss_scale.floor"}) {
+    rules.Real(
+        name, [](double value) { return static_cast<float>(value) > 0; }, "above 0, also in FP32");
+  }
 }
 
 void CheckChoices(Rules& rules) {
   rules.Choice("optimizer.schedule", {"constant", "linear", "cosine", "wsd"});
-  rules.Choice("precision.compute", {"auto", "fp32", "bf16", "fp8"});
-  for (const char* name : {"precision.weights", "precision.gradients", "precision.moments"}) {
-    rules.Choice(name, {"auto", "fp32", "bf16"});
-  }
+  rules.Choice("precision.compute", {"auto", "fp32", "bf16", "fp16", "fp8"});
+  rules.Choice("precision.weights", {"auto", "fp32", "bf16", "fp16"});
+  rules.Choice("precision.gradients", {"auto", "fp32", "bf16", "fp8"});
+  rules.Choice("precision.moments", {"auto", "fp32", "bf16", "fp8", "int8"});
+  rules.Choice("precision.level", {"o1", "o2", "o3"});
   rules.Choice("precision.communication", {"auto", "fp32", "bf16", "fp8"});
   rules.Choice("sharding.strategy", {"auto", "no_shard", "shard_optimizer", "shard_grad_op",
                                      "full_shard", "hybrid_shard", "hybrid_shard_zero2"});
@@ -209,11 +238,23 @@ void CheckCombinations(const v1::JobSpec& spec, Rules& rules) {
                 "has no end and no epochs; set training.steps");
 
   const v1::PrecisionSpec& precision = spec.precision();
+  const v1::LossScaleSpec& scale = precision.loss_scale();
+  rules.Require(!scale.has_initial() || scale.floor() <= scale.initial(),
+                "precision.loss_scale.floor", "is above precision.loss_scale.initial; lower it");
+  rules.Require(precision.level() != "o3" || spec.sharding().strategy() != "no_shard",
+                "precision.level",
+                "o3 shards the FP16 weights, but sharding.strategy is no_shard; use o2");
   if (precision.compute() != "fp32") return;
-  const char* only_fp32 = "is bf16, but precision.compute fp32 stores only FP32; change either";
-  rules.Require(precision.weights() != "bf16", "precision.weights", only_fp32);
-  rules.Require(precision.gradients() != "bf16", "precision.gradients", only_fp32);
-  rules.Require(precision.moments() != "bf16", "precision.moments", only_fp32);
+  rules.Require(!precision.has_level(), "precision.level",
+                "asks for FP8, but precision.compute is fp32; change either");
+  const auto only_fp32 = [&](const char* name, const std::string& format) {
+    rules.Require(format.empty() || format == "auto" || format == "fp32", name,
+                  absl::StrCat("is ", format,
+                               ", but precision.compute fp32 stores only FP32; change either"));
+  };
+  only_fp32("precision.weights", precision.weights());
+  only_fp32("precision.gradients", precision.gradients());
+  only_fp32("precision.moments", precision.moments());
   rules.Require(precision.communication() != "bf16" && precision.communication() != "fp8",
                 "precision.communication",
                 absl::StrCat("is ", precision.communication(),
@@ -243,6 +284,7 @@ std::optional<SpecProblem> FindProblem(const v1::JobSpec& spec) {
   CheckData(spec.data(), rules);
   CheckNumbers(rules);
   CheckChoices(rules);
+  CheckMemory(spec.memory(), rules);
   CheckCombinations(spec, rules);
   return rules.problem();
 }

@@ -41,6 +41,8 @@ class CpuBackend final : public Backend {
     madvise(memory, bytes, MADV_HUGEPAGE);
     return DeviceMemory(memory, [bytes](void* address) { munmap(address, bytes); });
   }
+  absl::StatusOr<DeviceMemory> AllocateHost(int64_t bytes) override { return Allocate(bytes); }
+
   int64_t WorkspaceBytes(const OpLimits&) const override { return 0; }
   void Prepare(const OpLimits&, void*) override {}
 

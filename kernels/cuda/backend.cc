@@ -63,6 +63,10 @@ class CudaBackend final : public Backend {
     return DeviceMemory(memory, cudaFree);
   }
 
+  absl::StatusOr<DeviceMemory> AllocateHost(int64_t) override {
+    return absl::UnimplementedError("");
+  }
+
   int64_t WorkspaceBytes(const OpLimits& limits) const override {
     return Products::kWorkspaceBytes + PartialSumBytes(limits) + attention_.WorkspaceBytes(limits);
   }

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <thread>
 
+#include "common/work_count.h"
 #include "worker/engine/shares.h"
 #include "worker/sharding/test_fault.h"
 
@@ -78,6 +79,33 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(Backend& backend, const M
   return engine;
 }
 
+Shard Engine::state(ParameterId id, StateKind kind) const {
+  if (kind == StateKind::kWeight) return shard(id);
+  return {
+      kind == StateKind::kFirstMoment ? optimizer_.first_moment(id) : optimizer_.second_moment(id),
+      shard(id).offset};
+}
+
+Shard Engine::unique_state(ParameterId id, StateKind kind) const {
+  const Shard unique = unique_shard(id);
+  return state(id, kind).Within(unique.offset, unique.end());
+}
+
+Counters Engine::counters() {
+  Counters counters = {optimizer_.updates()};
+  for (const auto& [role, scales] : ScalesByRole())
+    counters.amax_histories[role] = scales->history();
+  return counters;
+}
+
+void Engine::Restore(const Counters& counters) {
+  optimizer_.set_updates(counters.updates);
+  for (const auto& [role, scales] : ScalesByRole()) {
+    const auto history = counters.amax_histories.find(role);
+    if (history != counters.amax_histories.end()) scales->SetHistory(history->second);
+  }
+}
+
 void Engine::WeightsChanged() {
   weights_.RefreshWorkingCopies().IgnoreError();
   gang_.Synchronize().IgnoreError();
@@ -108,6 +136,7 @@ Totals Engine::Accumulate(const Dataset& dataset, std::span<const int64_t> sampl
                   : loader_.Load(dataset, members, neftune);
     });
     (decoder_.*pass)(batch, &sums_->loss);
+    NoteWork();
     const int64_t tokens = members.empty() ? 0 : batch.packing.tokens;
     totals.Add({{}, tokens, batch.targets, batch.rows() - tokens});
   }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "worker/engine/layout.h"
+#include "worker/engine/state.h"
 #include "worker/engine/tally.h"
 #include "worker/memory/device_activations.h"
 #include "worker/model/decoder.h"
@@ -53,6 +54,13 @@ class Engine {
   Tensor weight(ParameterId id) const { return shard(id).values; }
   // A part of those that no other rank's has, so that all ranks' together are the parameter.
   Shard unique_shard(ParameterId id) const { return weights_.Master(id, kOverAll); }
+  // As `shard` and `unique_shard`. The values may have scales, and may be on the host.
+  Shard state(ParameterId id, StateKind kind) const;
+  Shard unique_state(ParameterId id, StateKind kind) const;
+  Counters counters();
+  // What this engine's precision has no use for is left out, and what is missing starts afresh.
+  // WeightsChanged must follow.
+  void Restore(const Counters& counters);
   // A failure is kept, and returned by the next step.
   void WeightsChanged();
   // The last step's for `weight`, summed over its targets.

@@ -20,6 +20,9 @@ struct Layout {
   int transposed_layers = 0;
   Grid grid;
   Sharding sharding;
+  // Whether the host has room for a copy of this rank's unique state, from which a checkpoint is
+  // written while training goes on.
+  bool snapshots = true;
 };
 
 }  // namespace octet

@@ -68,6 +68,16 @@ Fp8Health Fp8Scales::Advance(std::span<const Fp8Scale> records) {
   return health;
 }
 
+void Fp8Scales::SetHistory(const std::vector<std::vector<float>>& history) {
+  if (history.size() != history_.size()) return;
+  for (int index = 0; index < std::ssize(history); ++index) {
+    const int64_t kept = std::min<int64_t>(std::ssize(history[index]), recipe_.amax_history);
+    history_[index].assign(history[index].end() - kept, history[index].end());
+    if (recipe_.delayed) host_[index].Fit(LargestOfHistory(index), target_);
+  }
+  Restore();
+}
+
 void Fp8Scales::Restore() {
   backend_.Upload(host_.data(), host_.size() * sizeof(Fp8Scale), device_);
 }

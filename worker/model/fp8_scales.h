@@ -34,6 +34,10 @@ class Fp8Scales {
   // Puts back the state that the last Advance left, or the first state.
   void Restore();
 
+  const std::vector<std::vector<float>>& history() const { return history_; }
+  // Continues from another run's history. One of other tensors is ignored.
+  void SetHistory(const std::vector<std::vector<float>>& history);
+
  private:
   float LargestOfHistory(int index) const;
   bool IsMeasured(int index) const { return !recipe_.delayed || LargestOfHistory(index) == 0; }

@@ -38,6 +38,12 @@ class AdamW {
   // The gradient is the stored one times `scale`, and then has the norm `norm`.
   void Update(double learning_rate, double scale, double norm);
 
+  // By the index of the target.
+  Tensor first_moment(int index) const { return entries_[index].first_moment; }
+  Tensor second_moment(int index) const { return entries_[index].second_moment; }
+  int64_t updates() const { return updates_; }
+  void set_updates(int64_t updates) { updates_ = updates; }
+
  private:
   struct Entry {
     Target target;
