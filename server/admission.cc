@@ -18,9 +18,16 @@ bool Repeats(const v1::JobRecord& record, const v1::JobSpec& spec, const v1::Tas
          MessageDifferencer::Equals(record.job().task(), task);
 }
 
-absl::Status CheckCount(const char* what, int count, int most) {
-  if (count >= 1 && count <= most) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(what, " from 1 to ", most, ", not ", count));
+absl::Status CheckCount(const char* what, int64_t count, int least, int most) {
+  if (count >= least && count <= most) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat(what, " from ", least, " to ", most, ", not ", count));
+}
+
+absl::Status CheckPlan(const v1::PlanTask& plan) {
+  OCTET_RETURN_IF_ERROR(CheckCount("a plan's gpus_per_node is", plan.gpus_per_node(), 0, kMaxPlanRanks));
+  OCTET_RETURN_IF_ERROR(CheckCount("a plan's ranks number", plan.ranks(), 0, kMaxPlanRanks));
+  return CheckCount("the bytes of a plan's gpu number", std::ssize(plan.gpu()), 0, kMaxGpuNameBytes);
 }
 
 absl::Status CheckTask(v1::Task task) {
@@ -31,12 +38,12 @@ absl::Status CheckTask(v1::Task task) {
         "this octet-server does not know that task; upgrade the server");
   }
   if (task.has_preview()) {
-    return CheckCount("a preview's samples number", task.preview().samples(), kMaxPreviewSamples);
+    return CheckCount("a preview's samples number", task.preview().samples(), 1, kMaxPreviewSamples);
   }
   if (task.has_bench()) {
-    return CheckCount("a benchmark's steps number", task.bench().steps(), kMaxBenchSteps);
+    return CheckCount("a benchmark's steps number", task.bench().steps(), 1, kMaxBenchSteps);
   }
-  return absl::OkStatus();
+  return CheckPlan(task.plan());
 }
 
 // `..` stays, because only a worker can tell where it leads after a link.
@@ -65,8 +72,17 @@ absl::StatusOr<v1::JobSpec> AdmitSpec(const v1::JobSpec& spec, const v1::Task& t
   }
   OCTET_RETURN_IF_ERROR(ValidateSpec(admitted));
   admitted.set_output_dir(NormalFolder(admitted.output_dir()));
-  if (task.kind_case() != v1::Task::KIND_NOT_SET) admitted.mutable_resources()->set_ranks(1);
-  return WithDefaults(std::move(admitted));
+  if (task.kind_case() != v1::Task::KIND_NOT_SET) {
+    admitted.mutable_resources()->set_ranks(1);
+    admitted.mutable_resources()->clear_min_ranks();
+  }
+  admitted = WithDefaults(std::move(admitted));
+  if (const v1::ResourcesSpec& wish = admitted.resources(); wish.min_ranks() > wish.ranks()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "resources.min_ranks is ", wish.min_ranks(), ", but resources.ranks is ", wish.ranks(),
+        "; lower the first or raise the second"));
+  }
+  return admitted;
 }
 
 absl::StatusOr<const v1::JobRecord*> AdmitSubmit(const JobTable& jobs, const v1::JobSpec& spec,

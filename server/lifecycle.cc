@@ -85,6 +85,7 @@ void EndJob(v1::JobRecord& record, absl::Time now) {
     job.set_summary(outcome.summary());
     if (outcome.has_preview()) *job.mutable_preview() = outcome.preview();
     if (outcome.has_bench()) *job.mutable_bench() = outcome.bench();
+    if (outcome.has_plan()) *job.mutable_dry_run() = outcome.plan();
   } else if (record.cancelling()) {
     CancelJob(record, now);
   } else {

@@ -15,7 +15,7 @@ std::map<std::string, Vacancy> Vacancies(const State& state) {
   }
   for (const int64_t number : state.jobs.started()) {
     const v1::Job& job = state.jobs.at(number).job();
-    if (job.task().has_preview()) continue;
+    if (!TakesSlots(job)) continue;
     for (const v1::Placement& placement : job.placements()) {
       const auto found = vacancies.find(placement.node());
       if (found == vacancies.end()) continue;

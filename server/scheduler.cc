@@ -61,7 +61,7 @@ class Round {
     for (const auto& [name, vacancy] : Vacancies(state)) previews_[name] = 0;
     for (const int64_t number : state.jobs.started()) {
       const v1::Job& job = state.jobs.at(number).job();
-      if (!job.task().has_preview()) continue;
+      if (TakesSlots(job)) continue;
       const auto node = previews_.find(job.placements(0).node());
       if (node != previews_.end()) ++node->second;
     }
@@ -69,7 +69,7 @@ class Round {
 
   // Jobs must come in the queue's order. Empty: the job waits.
   std::vector<v1::Placement> Place(const v1::Job& job) {
-    if (job.task().has_preview()) return PlacePreview();
+    if (!TakesSlots(job)) return PlacePreview();
     const Demand demand = DemandOf(job.spec(), best_capability_);
     if (unmet_.contains(demand)) return {};
     const int priority = job.spec().resources().priority();
@@ -136,7 +136,7 @@ std::optional<std::string> MissingWorker(const State& state, const v1::Job& job,
   std::optional<std::string> absent;
   std::optional<std::string> unfit;
   for (const auto& [name, node] : state.nodes) {
-    if (!job.task().has_preview() && !Offers(node.hello, demand)) {
+    if (TakesSlots(job) && !Offers(node.hello, demand)) {
       if (!node.up() || unfit) continue;
       unfit =
           absl::StrCat("no worker has one (", name, ": ",
@@ -169,9 +169,9 @@ std::string WaitReason(const State& state, const v1::Job& job, absl::Time now) {
   const Demand demand = DemandOf(job.spec(), BestCapability(state, now));
   const std::string unit = demand.gpu ? "GPU" : "CPU slot";
   const char* feature = demand.min_capability > 0 ? " with FP8" : "";
-  const std::string slot = job.task().has_preview() ? "worker" : unit + feature;
+  const std::string slot = !TakesSlots(job) ? "worker" : unit + feature;
   if (auto reason = MissingWorker(state, job, demand, slot, now)) return *std::move(reason);
-  if (job.task().has_preview()) return "waiting for a worker: each is busy with other previews";
+  if (!TakesSlots(job)) return "waiting for a worker: each is busy with other previews and plans";
 
   int all = 0;
   int alike = 0;

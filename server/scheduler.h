@@ -12,7 +12,7 @@ namespace octet::server {
 // priority have the idle slots.
 inline constexpr absl::Duration kBackfillWindow = absl::Minutes(10);
 
-// Previews take no slot, but they do take a core each.
+// Previews and plans take no slot, but they do take a core each.
 inline constexpr int kPreviewsPerNode = 2;
 
 struct Assignment {

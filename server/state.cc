@@ -24,6 +24,8 @@ bool IsFinal(const v1::Job& job) {
 
 bool IsTask(const v1::Job& job) { return job.task().kind_case() != v1::Task::KIND_NOT_SET; }
 
+bool TakesSlots(const v1::Job& job) { return !job.task().has_preview() && !job.task().has_plan(); }
+
 std::string StateName(v1::JobState state) {
   return std::string(absl::StripPrefix(v1::JobState_Name(state), "JOB_STATE_"));
 }

@@ -18,8 +18,10 @@ namespace octet::server {
 // Preparing or running: the job holds its slots.
 bool IsStarted(const v1::Job& job);
 bool IsFinal(const v1::Job& job);
-// A preview or a benchmark, and not training.
+// A preview, a plan or a benchmark, and not training.
 bool IsTask(const v1::Job& job);
+// All but previews and plans do.
+bool TakesSlots(const v1::Job& job);
 // "QUEUED", "RUNNING" and so on.
 std::string StateName(v1::JobState state);
 

@@ -61,7 +61,7 @@ std::vector<v1::Node> DescribeNodes(const State& state) {
   }
   for (const int64_t number : state.jobs.started()) {
     const v1::Job& job = state.jobs.at(number).job();
-    if (job.task().has_preview()) continue;
+    if (!TakesSlots(job)) continue;
     for (const v1::Placement& placement : job.placements()) {
       v1::Node& node = nodes.at(placement.node());
       if (std::ranges::count(node.job_ids(), job.id()) == 0) node.add_job_ids(job.id());

@@ -99,6 +99,19 @@ TEST_F(Placing, APreviewTakesNoSlotABenchmarkOneAndNeitherTheFolder) {
   EXPECT_REFUSED(Try(Submitted{Spec("x"), "", "x", Parse<v1::Task>("preview {}")}), "samples");
 }
 
+TEST_F(Placing, APlanRunsOnAWorkerWithNoSlotAndKeepsItsAnswer) {
+  Connect("n", "cpu_slots: 0");
+  SubmitTask("plan", "plan { gpu: 'h100-80gb' ranks: 1024 }");
+  Report("n", "plan", 1, {"event { result { plan { parameters: 7 } } }"});
+  EXPECT_EQ(Job("plan").dry_run().parameters(), 7);
+  const auto submit = [&](const std::string& plan) {
+    return Try(Submitted{Spec("x"), "", "x", Parse<v1::Task>("plan { " + plan + " }")});
+  };
+  EXPECT_REFUSED(submit("ranks: 1025"), "ranks");
+  EXPECT_REFUSED(submit("gpus_per_node: -1"), "gpus_per_node");
+  EXPECT_REFUSED(submit("gpu: '" + std::string(65, 'x') + "'"), "gpu");
+}
+
 // Ranks 0 and 1 run on `a`, and 2 and 3 on `b`.
 class Gang : public Scenario {
  protected:
