@@ -3,9 +3,10 @@ octet_library(octet_client
           follow.cc interrupt.cc job_json.cc local_workers.cc probe.cc render.cc text.cc
           preview.cc import/facts.cc import/import.cc import/keys.cc import/rules.cc
           import/translation.cc
+          watch/curve.cc watch/dashboard.cc watch/style.cc
   DEPS octet_api octet_rpc octet_spec)
 
-add_executable(octet main.cc)
+add_executable(octet main.cc completion.cc)
 target_link_libraries(octet PRIVATE octet_client CLI11::CLI11)
 # Nothing in it is hot, and optimising CLI11 doubles the time that it takes to compile.
 target_compile_options(octet PRIVATE -O0)

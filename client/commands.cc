@@ -12,6 +12,7 @@
 #include "client/job_json.h"
 #include "client/render.h"
 #include "client/text.h"
+#include "client/watch/dashboard.h"
 #include "common/spec/json.h"
 #include "common/spec/reader.h"
 
@@ -95,16 +96,21 @@ absl::StatusOr<ExitStatus> Watch(const Arguments& arguments) {
   Console console;
   OCTET_ASSIGN_OR_RETURN(const Cluster cluster, Connect(arguments, console));
   OCTET_ASSIGN_OR_RETURN(v1::Job job, cluster.Find(arguments.job));
-  if (arguments.json) {
-    // A script gets every step that the server has, whenever it starts to watch.
+  const bool draws = !arguments.json && console.frame_size();
+  if (arguments.json || draws) {
+    // A script and the curve get every step that the server has, whenever the watch starts.
     job.set_step(0);
   } else if (!HasEnded(job)) {
     console.Print(RenderLiveLine(job));
   }
   ProgressView view(console);
+  Dashboard dashboard(Style::FromEnvironment());
   const auto show = [&](const v1::WatchJobResponse& update) {
     if (arguments.json) {
       std::cout << UpdateJson(update) << std::flush;
+    } else if (draws) {
+      dashboard.Take(update);
+      console.ShowFrame(dashboard.Draw(*console.frame_size()));
     } else {
       view.Show(update);
     }

@@ -23,6 +23,7 @@ struct Arguments {
   // Whether --server or OCTET_SERVER was given.
   bool names_server = false;
   std::string node;
+  std::string shell;
   std::string metrics_listen;
   int workers = 1;
   int ranks_per_gpu = 1;

@@ -5,7 +5,9 @@
 #include <iostream>
 
 #include "client/commands.h"
+#include "client/completion.h"
 #include "client/text.h"
+#include "client/usage_examples.h"
 #include "common/version.h"
 
 namespace octet::client {
@@ -71,9 +73,17 @@ class CommandLine {
     AddNodeVerb("drain", "Give a worker no new jobs", Drain);
     AddNodeVerb("undrain", "Give a drained worker jobs again", Undrain);
     AddVerb("doctor", "Check this machine's GPUs, driver and libraries", Doctor);
+    CLI::App& completion = AddVerb(
+        "completion", "Print the script that completes commands in a shell", PrintCompletionScript);
+    completion.remove_option(completion.get_option("--json"));
+    completion.add_option("SHELL", arguments_.shell)->required()->check(CLI::IsMember(kShells));
   }
 
   absl::StatusOr<ExitStatus> Execute(int argc, char** argv) {
+    if (argc > 1 && std::string(argv[1]) == kCompleteVerb) {
+      PrintCompletions(app_, arguments_, {argv + 2, argv + argc});
+      return ExitStatus::kDone;
+    }
     try {
       app_.parse(argc, argv);
     } catch (const CLI::Success& request) {
@@ -105,7 +115,7 @@ class CommandLine {
 
   CLI::App& AddVerb(const char* name, const char* purpose, Command command) {
     CLI::App& verb = *app_.add_subcommand(name, purpose);
-    verb.footer("");
+    verb.footer(UsageExamples(name));
     verb.callback([this, command] { command_ = command; });
     verb.add_flag("--json", arguments_.json, "Print the result as JSON");
     return verb;

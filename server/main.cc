@@ -9,6 +9,11 @@ int main(int argc, char** argv) {
   CLI::App app("Octet's coordinator: queues jobs, gives them to workers and serves their metrics.",
                "octet-server");
   app.set_version_flag("--version", octet::Version());
+  app.footer(R"(Examples:
+  octet-server --state-dir ~/octet-state
+  octet-server --state-dir /var/lib/octet --listen 0.0.0.0:7470 \
+    --tls-cert server.pem --tls-key server.key \
+    --token-file client.token --worker-token-file worker.token)");
   app.add_option("--state-dir", options.state_dir, "Folder for the database, on a local disk")
       ->required();
   app.add_option("--listen", options.rpc.listen, "HOST:PORT for gRPC; port 0 takes a free one")

@@ -90,6 +90,9 @@ int main(int argc, char** argv) {
   CLI::App app("Octet's node agent: offers this machine's GPUs and runs the jobs that it is given.",
                "octet-worker");
   app.set_version_flag("--version", octet::Version());
+  app.footer(R"(Examples:
+  octet-worker
+  octet-worker --server head:7470 --tls-ca ca.pem --token-file worker.token --allow-path /shared)");
   app.add_option("--server", options.connection.server, "HOST:PORT of octet-server")
       ->envname("OCTET_SERVER")
       ->capture_default_str();
