@@ -1,6 +1,7 @@
 # Finds the CUDA toolkit, cuDNN and its frontend, and sets OCTET_WITH_CUDA.
 set(OCTET_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO (if a toolkit is found), ON or OFF")
 set(OCTET_WITH_CUDA OFF)
+set(OCTET_CUDA_MAJOR 0)
 
 function(octet_without_cuda reason)
   if(OCTET_CUDA STREQUAL "ON")
@@ -51,4 +52,5 @@ if(NOT (CUDNN_FRONTEND_INCLUDE_DIR AND CUDNN_INCLUDE_DIR AND CUDNN_LIBRARY))
 endif()
 
 set(OCTET_WITH_CUDA ON)
+set(OCTET_CUDA_MAJOR ${CUDAToolkit_VERSION_MAJOR})
 message(STATUS "Building the CUDA back end for ${CMAKE_CUDA_ARCHITECTURES}.")

@@ -12,7 +12,8 @@ target_compile_options(octet_cpu PRIVATE -fno-math-errno -fno-trapping-math)
 octet_library(octet_cuda_plugin
   SOURCES cuda_plugin.cc
   DEPS octet_kernels absl::strings ${CMAKE_DL_LIBS})
-target_compile_definitions(octet_cuda_plugin PRIVATE OCTET_PLUGIN_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(octet_cuda_plugin
+  PRIVATE OCTET_PLUGIN_VERSION="${PROJECT_VERSION}" OCTET_CUDA_MAJOR=${OCTET_CUDA_MAJOR})
 
 if(OCTET_WITH_CUDA)
   add_subdirectory(cuda)

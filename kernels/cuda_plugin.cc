@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/nvidia_wheels.h"
 
 namespace octet {
 namespace {
@@ -14,7 +15,18 @@ namespace fs = std::filesystem;
 struct Loaded {
   const CudaPlugin* plugin = nullptr;
   GpuStack::Component component{.name = "CUDA back end"};
+  std::vector<GpuStack::Component> missing;
 };
+
+// The loader names only the first that it misses.
+std::vector<GpuStack::Component> MissingLibraries() {
+  std::vector<GpuStack::Component> missing;
+  for (const NvidiaWheel& wheel : NvidiaWheels(OCTET_CUDA_MAJOR)) {
+    if (dlopen(wheel.file.c_str(), RTLD_LAZY) != nullptr) continue;
+    missing.push_back({.name = wheel.name, .problem = dlerror(), .advice = InstallAdvice(wheel)});
+  }
+  return missing;
+}
 
 Loaded Load() {
   Loaded loaded;
@@ -29,8 +41,10 @@ Loaded Load() {
     void* entry = library == nullptr ? nullptr : dlsym(library, "OctetCudaPlugin");
     if (entry == nullptr) {
       loaded.component.problem = absl::StrCat("it does not load: ", dlerror());
-      loaded.component.advice =
-          "install cuBLAS and cuDNN 9.15.1 or later, and add their folders to LD_LIBRARY_PATH";
+      loaded.missing = MissingLibraries();
+      loaded.component.advice = loaded.missing.empty()
+                                    ? "install Octet again"
+                                    : "install the missing libraries, as `octet doctor` shows";
       return loaded;
     }
     loaded.plugin = reinterpret_cast<const CudaPlugin* (*)()>(entry)();
@@ -38,12 +52,15 @@ Loaded Load() {
     return loaded;
   }
   loaded.component.problem = "this build of Octet is for the CPU only";
-  loaded.component.advice = "install the CUDA toolkit, 12.0 or later, and run scripts/build again";
+  loaded.component.advice =
+      "install the CUDA toolkit, 12.0 or later, and in the checkout run: OCTET_CUDA=ON "
+      "scripts/build";
   return loaded;
 }
 
 GpuStack ProbeEssentials(const Loaded& loaded) {
-  GpuStack stack = loaded.plugin == nullptr ? GpuStack{} : loaded.plugin->probe();
+  GpuStack stack =
+      loaded.plugin == nullptr ? GpuStack{.components = loaded.missing} : loaded.plugin->probe();
   stack.components.insert(stack.components.begin(), loaded.component);
   return stack;
 }

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/nccl_library.h"
+#include "kernels/nvidia_wheels.h"
 
 namespace octet::cuda {
 namespace {
@@ -34,7 +35,9 @@ GpuStack::Component ProbeDriver(std::vector<GpuStack::Gpu>& gpus) {
     driver.version = absl::StrCat("CUDA ", version / 1000, ".", version % 1000 / 10);
   if (version / 1000 < kCudaMajor) {
     driver.problem = version == 0 ? "none is installed" : "it is too old";
-    driver.advice = absl::StrCat("install a driver for CUDA ", kCudaMajor, " or later");
+    driver.advice = absl::StrCat(
+        "install a driver for CUDA ", kCudaMajor,
+        " or later; with NVIDIA's apt repository set up, run: sudo apt-get install nvidia-open");
   } else if (const cudaError_t result = cudaGetDeviceCount(&count); result != cudaSuccess) {
     driver.problem = cudaGetErrorString(result);
     driver.advice = "check that nvidia-smi lists a GPU and that CUDA_VISIBLE_DEVICES allows it";
@@ -60,9 +63,7 @@ GpuStack Probe() {
   if (cudnnGetVersion() < kOldestCudnn) {
     cudnn.problem =
         absl::StrCat(cudnn.version, " is too old: ", Dotted(kOldestCudnn), " is needed");
-    cudnn.advice = absl::StrCat(
-        "run: pip install --no-deps --target ~/cudnn nvidia-cudnn-cu", kCudaMajor,
-        "==9.19.0.56 && export LD_LIBRARY_PATH=", "~/cudnn/nvidia/cudnn/lib:$LD_LIBRARY_PATH");
+    cudnn.advice = InstallAdvice(CudnnWheel(kCudaMajor));
   }
   stack.components.push_back(cudnn);
   return stack;
