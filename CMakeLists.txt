@@ -7,6 +7,7 @@ include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Targets.cmake)
+include(cmake/Sanitizers.cmake)
 
 add_subdirectory(proto)
 add_subdirectory(common)
@@ -14,6 +15,8 @@ add_subdirectory(kernels)
 add_subdirectory(server)
 add_subdirectory(client)
 add_subdirectory(worker)
+
+include(cmake/Install.cmake)
 
 if(OCTET_TESTS)
   enable_testing()
