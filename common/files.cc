@@ -79,6 +79,29 @@ absl::Status MakeFolders(const fs::path& path) {
   return FileError("create the folder", path);
 }
 
+absl::Status MakeFolder(const fs::path& path) {
+  if (mkdir(path.c_str(), 0777) == 0 || errno == EEXIST) return absl::OkStatus();
+  return FileError("create the folder", path);
+}
+
+absl::Status SyncFolder(const fs::path& path) {
+  OCTET_ASSIGN_OR_RETURN(const Descriptor folder, Descriptor::Open(path, O_RDONLY | O_DIRECTORY));
+  // Some file systems have nothing to sync in a folder, and say so.
+  return fsync(folder.get()) == 0 || errno == EINVAL ? absl::OkStatus() : FileError("write", path);
+}
+
+absl::StatusOr<std::vector<std::string>> ListFolder(const fs::path& path) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(path, error), end; !error && entry != end;
+       entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  if (!error || error == std::errc::no_such_file_or_directory) return names;
+  errno = error.value();
+  return FileError("list", path);
+}
+
 fs::path CacheFolder() {
   const auto setting = [](const char* name) {
     const char* value = std::getenv(name);

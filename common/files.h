@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "common/status.h"
 
@@ -23,6 +24,14 @@ absl::Status WriteFileAtomically(const std::filesystem::path& path, std::string_
 
 // Creates the folder and its parents where they are missing.
 absl::Status MakeFolders(const std::filesystem::path& path);
+// Creates the folder, if it is missing, in a parent that must exist.
+absl::Status MakeFolder(const std::filesystem::path& path);
+
+// Makes the folder's entries outlast a crash.
+absl::Status SyncFolder(const std::filesystem::path& path);
+
+// The names in a folder, in no order. A missing folder has none.
+absl::StatusOr<std::vector<std::string>> ListFolder(const std::filesystem::path& path);
 
 // Octet's own cache: $OCTET_CACHE, or `octet` under $XDG_CACHE_HOME or ~/.cache.
 std::filesystem::path CacheFolder();

@@ -1,3 +1,4 @@
 octet_library(octet_checkpoint
-  SOURCES export.cc pretrained.cc safetensors_reader.cc safetensors_writer.cc weight_index.cc
-  DEPS octet_dtype octet_json octet_model_description)
+  SOURCES checkpoint_folder.cc claim.cc export.cc manifest.cc pretrained.cc safetensors_reader.cc
+          safetensors_writer.cc state_file.cc stored_checkpoint.cc weight_index.cc
+  DEPS octet_content_hash octet_json octet_kernels octet_model_description)

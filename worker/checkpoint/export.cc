@@ -1,8 +1,5 @@
 #include "worker/checkpoint/export.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cassert>
 #include <nlohmann/json.hpp>
@@ -142,10 +139,7 @@ absl::Status ExportModel(const fs::path& source_folder, const ParameterTable& ta
   OCTET_RETURN_IF_ERROR(
       CopyIfPresent(source_folder / "generation_config.json", folder / "generation_config.json"));
 
-  OCTET_ASSIGN_OR_RETURN(const Descriptor entries,
-                         Descriptor::Open(folder, O_RDONLY | O_DIRECTORY));
-  if (fsync(entries.get()) != 0) return FileError("write", folder);
-  return absl::OkStatus();
+  return SyncFolder(folder);
 }
 
 absl::Status SetEosToken(const fs::path& folder, int32_t id) {

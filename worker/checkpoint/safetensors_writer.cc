@@ -7,7 +7,6 @@
 #include <nlohmann/json.hpp>
 
 namespace octet {
-namespace {
 
 const char* StoredNameOf(DType dtype) {
   switch (dtype) {
@@ -23,11 +22,13 @@ const char* StoredNameOf(DType dtype) {
       return "F8_E5M2";
     case DType::kI32:
       return "I32";
+    case DType::kSquare8:
+      return "I8";
+    case DType::kFourth8:
+      return "U8";
   }
   __builtin_unreachable();
 }
-
-}  // namespace
 
 int64_t TensorDeclaration::bytes() const {
   int64_t total = SizeOf(dtype);
@@ -50,7 +51,8 @@ absl::StatusOr<SafetensorsWriter> SafetensorsWriter::Create(
     entry["data_offsets"] = {writer.bytes_left_, writer.bytes_left_ + tensor.bytes()};
     writer.bytes_left_ += tensor.bytes();
   }
-  std::string header = entries.dump();
+  std::string& header = writer.header_;
+  header = entries.dump();
   // Aligns the data for readers that use it in place.
   header.resize((header.size() + 7) / 8 * 8, ' ');
   const uint64_t length = header.size();

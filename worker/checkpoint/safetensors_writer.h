@@ -12,6 +12,9 @@
 
 namespace octet {
 
+// The file's word for a format. Codes that safetensors does not know are stored as integers.
+const char* StoredNameOf(DType dtype);
+
 struct TensorDeclaration {
   std::string name;
   DType dtype = DType::kF32;
@@ -27,6 +30,9 @@ class SafetensorsWriter {
   static absl::StatusOr<SafetensorsWriter> Create(const std::filesystem::path& path,
                                                   const std::vector<TensorDeclaration>& tensors);
 
+  // All bytes before the first tensor's.
+  const std::string& header() const { return header_; }
+
   // Takes the tensors' bytes in the order of their declaration, in pieces of any size.
   absl::Status Append(std::string_view bytes);
 
@@ -37,6 +43,7 @@ class SafetensorsWriter {
   SafetensorsWriter() = default;
 
   std::filesystem::path path_;
+  std::string header_;
   Descriptor file_;
   int64_t bytes_left_ = 0;
 };

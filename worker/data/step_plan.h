@@ -23,19 +23,19 @@ class StepPlan {
   // The samples of a step from 1 to steps(). Steps may be asked for in any order.
   std::vector<int64_t> SamplesOf(int64_t step);
 
-  // Upper bounds over all steps, exact unless the job reads millions of samples.
-  int64_t max_step_tokens() const { return max_step_tokens_; }
-  int64_t max_step_samples() const { return max_step_samples_; }
-
- private:
   // The places [begin, end) in one epoch's order.
   struct Stretch {
     int64_t epoch;
     int64_t begin;
     int64_t end;
   };
-
   Stretch Locate(int64_t step);
+
+  // Upper bounds over all steps, exact unless the job reads millions of samples.
+  int64_t max_step_tokens() const { return max_step_tokens_; }
+  int64_t max_step_samples() const { return max_step_samples_; }
+
+ private:
   void CutEpoch(int64_t epoch);
   int64_t StepsBefore(int64_t epoch);
   void BoundByLengths();

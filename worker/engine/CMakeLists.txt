@@ -5,7 +5,8 @@ octet_library(octet_engine
 octet_library(octet_job
   SOURCES bench.cc inputs.cc job.cc output_folder.cc planner.cc precision_choices.cc trainer.cc
           muster.cc preview.cc step_report.cc
+          checkpointer.cc metrics_log.cc resume.cc training_loop.cc
   DEPS octet_cpu octet_cuda_plugin octet_engine octet_hub octet_spec spdlog::spdlog)
 
-add_executable(octet-rank main.cc worker_socket.cc)
+add_executable(octet-rank lifeline.cc main.cc worker_socket.cc)
 target_link_libraries(octet-rank PRIVATE octet_job)

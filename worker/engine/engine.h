@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "worker/checkpoint/state.h"
 #include "worker/engine/layout.h"
-#include "worker/engine/state.h"
 #include "worker/engine/tally.h"
 #include "worker/memory/device_activations.h"
 #include "worker/model/decoder.h"

@@ -9,28 +9,28 @@
 #include <optional>
 #include <set>
 
-#include "absl/strings/str_format.h"
+#include "absl/strings/str_cat.h"
 #include "common/printable.h"
+#include "common/work_count.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/cuda_plugin.h"
 #include "worker/engine/bench.h"
 #include "worker/engine/muster.h"
-#include "worker/engine/output_folder.h"
 #include "worker/engine/preview.h"
-#include "worker/engine/trainer.h"
+#include "worker/engine/resume.h"
+#include "worker/engine/training_loop.h"
 
 namespace octet {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr int64_t kMostSkipsInARow = 10;
-
 // Reports a new activity at once, and its progress ten times a second.
 ProgressFn ProgressEvents(const EventFn& emit) {
   return [&emit, current = std::string(), next = Clock::time_point()](
              const std::string& activity, int64_t done, int64_t total,
              const std::string& unit) mutable {
+    NoteWork();
     if (activity == current && Clock::now() < next) return;
     current = activity;
     next = Clock::now() + std::chrono::milliseconds(100);
@@ -49,35 +49,11 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenBackend(const v1::RankStart& start)
   return MakeCpuBackend(start.threads());
 }
 
-// Returns the last step's report. Only rank 0 has an `output`.
-absl::StatusOr<v1::StepReport> Train(Trainer& trainer, std::optional<OutputFolder>& output,
-                                     const ProgressFn& progress, const EventFn& emit) {
-  const int64_t steps = trainer.plan().total_steps();
-  v1::RankEvent event;
-  v1::StepReport& report = *event.mutable_step();
-  for (int64_t step = 1, skips = 0; step <= steps; ++step) {
-    OCTET_ASSIGN_OR_RETURN(report, trainer.Step(step));
-    if (trainer.EvaluatesAfter(step)) {
-      progress("evaluating", 0, 0, "tokens");
-      const Clock::time_point begin = Clock::now();
-      OCTET_ASSIGN_OR_RETURN(const double loss, trainer.Evaluate());
-      report.set_eval_loss(loss);
-      report.mutable_phase_seconds()->set_eval(
-          std::chrono::duration<double>(Clock::now() - begin).count());
-    }
-    if (output) OCTET_RETURN_IF_ERROR(output->Append(report));
-    emit(event);
-
-    skips = report.skipped() ? skips + 1 : 0;
-    if (output && report.skipped())
-      spdlog::warn("step {} was not finite and changed nothing", step);
-    if (skips == std::min(kMostSkipsInARow, steps)) {
-      return absl::AbortedError(absl::StrFormat(
-          "steps %d to %d were not finite; lower optimizer.learning_rate, or check the weights",
-          step - skips + 1, step));
-    }
-  }
-  return report;
+v1::RankResult Ended(const std::string& summary, bool stopped = false) {
+  v1::RankResult result;
+  result.set_summary(summary);
+  result.set_stopped(stopped);
+  return result;
 }
 
 v1::RankResult FailureOf(const v1::RankStart& start, Store* store, const absl::Status& status) {
@@ -89,7 +65,8 @@ v1::RankResult FailureOf(const v1::RankStart& start, Store* store, const absl::S
     return result;
   }
   failure.set_message(message);
-  failure.set_code(IsInputError(status)      ? v1::ERROR_CODE_INVALID_INPUT
+  failure.set_code(IsSuperseded(status)      ? v1::ERROR_CODE_SUPERSEDED
+                   : IsInputError(status)    ? v1::ERROR_CODE_INVALID_INPUT
                    : absl::IsAborted(status) ? v1::ERROR_CODE_DIVERGED
                                              : v1::ERROR_CODE_SYSTEM);
   return result;
@@ -106,48 +83,75 @@ void Announce(const v1::RankStart& start, const Inputs& inputs, const Grid& grid
   }
 }
 
-// Returns the summary. Only rank 0 has an `output`.
-absl::StatusOr<std::string> TrainAndExport(const v1::RankStart& start, const Inputs& inputs,
-                                           Backend& backend, Gang& gang,
-                                           std::optional<OutputFolder>& output,
-                                           const EventFn& emit) {
-  const ProgressFn progress = ProgressEvents(emit);
-  OCTET_ASSIGN_OR_RETURN(const auto trainer, Trainer::Create(inputs, backend, progress, &gang));
-  if (output) {
-    OCTET_RETURN_IF_ERROR(output->Begin(trainer->plan().spec(), inputs));
-    Announce(start, inputs, gang.grid());
-  }
-  OCTET_RETURN_IF_ERROR(CheckSharedFolder(start, gang, start.spec().output_dir()));
-  v1::RankEvent event;
-  *event.mutable_plan() = trainer->plan();
-  emit(event);
-
-  OCTET_ASSIGN_OR_RETURN(const v1::StepReport last, Train(*trainer, output, progress, emit));
-  if (start.spec().data().synthetic()) {
-    OCTET_RETURN_IF_ERROR(gang.Synchronize());
-    if (output) OCTET_RETURN_IF_ERROR(output->Finish(last));
-    return std::string("no model is saved for synthetic data");
-  }
-  if (!output) {
-    OCTET_RETURN_IF_ERROR(trainer->ServeExport());
-    return std::string();
-  }
-  OCTET_RETURN_IF_ERROR(output->CommitModel(
-      [&](const std::filesystem::path& folder) { return trainer->Export(folder, progress); }));
-  OCTET_RETURN_IF_ERROR(output->Finish(last));
-  return "the model is in " + output->model_folder().string();
+void AnnounceResumption(const Resumption& resumption, Trainer& trainer) {
+  const Position& saved = resumption.position;
+  spdlog::info("continuing after step {}, from {}", saved.step,
+               resumption.checkpoint.path().string());
+  const Position own = trainer.PositionAfter(saved.step);
+  if (own.epoch == saved.epoch && own.samples == saved.samples) return;
+  spdlog::warn(
+      "the checkpoint had used {} samples of epoch {}, but with this job's data and batch, step {} "
+      "ends after {} samples of epoch {}, and training goes on from there",
+      saved.samples, saved.epoch + 1, saved.step, own.samples, own.epoch + 1);
 }
 
-// Returns the summary.
-absl::StatusOr<std::string> Run(const v1::RankStart& start, const EventFn& emit, Store* store) {
+absl::StatusOr<v1::RankResult> Export(const Attempt& attempt, Trainer& trainer) {
+  OutputFolder* const output = attempt.output;
+  if (attempt.start.spec().data().synthetic()) {
+    OCTET_RETURN_IF_ERROR(attempt.gang.Synchronize());
+    if (output != nullptr) OCTET_RETURN_IF_ERROR(output->Finish());
+    return Ended("no model is saved for synthetic data");
+  }
+  if (output == nullptr) {
+    OCTET_RETURN_IF_ERROR(trainer.ServeExport());
+    return Ended("");
+  }
+  OCTET_RETURN_IF_ERROR(output->CommitModel([&](const std::filesystem::path& folder) {
+    return trainer.Export(folder, attempt.progress);
+  }));
+  OCTET_RETURN_IF_ERROR(output->Finish());
+  return Ended("the model is in " + output->model_folder().string());
+}
+
+absl::StatusOr<v1::RankResult> TrainAndExport(Attempt& attempt, Inputs& inputs) {
+  OutputFolder* const output = attempt.output;
+  Gang& gang = attempt.gang;
+  OCTET_ASSIGN_OR_RETURN(attempt.stage,
+                         ShareFolder(attempt.start, gang, output ? output->stage() : ""));
+  OCTET_RETURN_IF_ERROR(KeepRecordedPrecision(attempt, inputs.spec));
+  OCTET_ASSIGN_OR_RETURN(std::optional<Resumption> resumption,
+                         FindResumption(attempt, inputs.table));
+  OCTET_ASSIGN_OR_RETURN(const auto trainer,
+                         Trainer::Create(inputs, attempt.backend, attempt.progress, &gang,
+                                         resumption ? &resumption->checkpoint : nullptr));
+  const Position from = resumption ? resumption->position : Position();
+  if (output != nullptr) {
+    OCTET_RETURN_IF_ERROR(output->Begin(trainer->plan().spec(), inputs, from.step));
+    Announce(attempt.start, inputs, gang.grid());
+    if (resumption) AnnounceResumption(*resumption, *trainer);
+  }
+  // Its files take up room for as long as they are mapped.
+  resumption.reset();
+
+  // From this exchange on no rank stops by itself, and every one knows of a stop before it.
+  attempt.signals.training = true;
+  OCTET_RETURN_IF_ERROR(gang.ExchangeOne(0).status());
+  if ((gang.flags() & Signals::kStop) != 0) return StoppedBeforeTraining();
+  v1::RankEvent event;
+  *event.mutable_plan() = trainer->plan();
+  attempt.emit(event);
+
+  OCTET_ASSIGN_OR_RETURN(const int64_t last, Train(attempt, *trainer, from));
+  if (last == trainer->plan().total_steps()) return Export(attempt, *trainer);
+  return Ended(absl::StrCat("stopped after step ", last), /*stopped=*/true);
+}
+
+// Only rank 0 has an `output`.
+absl::StatusOr<v1::RankResult> Run(const v1::RankStart& start, const EventFn& emit, Store* store,
+                                   Signals& signals, OutputFolder* output) {
   const EventFn report = start.rank() == 0 ? emit : [](const v1::RankEvent&) {};
   const ProgressFn progress = ProgressEvents(report);
-  std::optional<OutputFolder> output;
-  if (start.rank() == 0) {
-    OCTET_ASSIGN_OR_RETURN(OutputFolder claimed, OutputFolder::Claim(start.spec()));
-    output.emplace(std::move(claimed));
-  }
-  const bool finished_here = output && output->finished();
+  const bool finished_here = output != nullptr && output->finished();
   ChooseInterface(start);
   // Opening a GPU takes about as long as reading small inputs, and belongs to this thread.
   auto loading = std::async(std::launch::async, LoadInputs, start.spec(), start.threads(),
@@ -168,17 +172,35 @@ absl::StatusOr<std::string> Run(const v1::RankStart& start, const EventFn& emit,
     _exit(1);
   };
   OCTET_ASSIGN_OR_RETURN(const auto gang, JoinGang(start, **backend, store, give_up));
-  OCTET_ASSIGN_OR_RETURN(const Inputs inputs, AwaitInputs(start, *gang, loading));
-  if (finished_here) OCTET_RETURN_IF_ERROR(output->CheckSameInputs(inputs));
+  gang->Carry(signals.flags);
+  OCTET_ASSIGN_OR_RETURN(std::optional<Inputs> inputs, AwaitInputs(start, *gang, loading));
+  if (!inputs) {
+    // Loading cannot be interrupted, so each rank's lifeline has to know.
+    signals.AskToSave(/*stop=*/true);
+    TakeLeave(start, store);
+    return StoppedBeforeTraining();
+  }
+  if (output != nullptr) OCTET_RETURN_IF_ERROR(output->CheckSameInputs(*inputs));
   OCTET_ASSIGN_OR_RETURN(const std::vector<int> finished, gang->ExchangeOne<int>(finished_here));
 
-  std::string summary = "already finished: " + start.spec().output_dir();
+  v1::RankResult result = Ended("already finished: " + start.spec().output_dir());
   if (finished.front() == 0) {
-    OCTET_ASSIGN_OR_RETURN(summary,
-                           TrainAndExport(start, inputs, **backend, *gang, output, report));
+    Attempt attempt = {start, **backend, *gang, signals, output, report, progress};
+    OCTET_ASSIGN_OR_RETURN(result, TrainAndExport(attempt, *inputs));
   }
   TakeLeave(start, store);
-  return summary;
+  return result;
+}
+
+absl::StatusOr<v1::RankResult> ClaimAndRun(const v1::RankStart& start, const EventFn& emit,
+                                           Store* store, Signals& signals) {
+  if (start.rank() != 0) return Run(start, emit, store, signals, nullptr);
+  OCTET_ASSIGN_OR_RETURN(const std::unique_ptr<OutputFolder> output,
+                         OutputFolder::Open(start.spec(), {start.job_id(), start.attempt()}));
+  absl::StatusOr<v1::RankResult> result = Run(start, emit, store, signals, output.get());
+  // Losing the claim shows as whatever failed for want of the stage.
+  if (!result.ok()) OCTET_RETURN_IF_ERROR(output->CheckClaim());
+  return result;
 }
 
 absl::StatusOr<v1::RankResult> RunTask(const v1::RankStart& start, const ProgressFn& progress) {
@@ -198,16 +220,18 @@ absl::StatusOr<v1::RankResult> RunTask(const v1::RankStart& start, const Progres
 
 }  // namespace
 
-v1::RankResult RunJob(const v1::RankStart& start, const EventFn& emit, Store* store) {
-  if (start.task().kind_case() != v1::Task::KIND_NOT_SET) {
-    const absl::StatusOr<v1::RankResult> answer = RunTask(start, ProgressEvents(emit));
-    return answer.ok() ? *answer : FailureOf(start, store, answer.status());
-  }
-  const absl::StatusOr<std::string> summary = Run(start, emit, store);
-  if (!summary.ok()) return FailureOf(start, store, summary.status());
-  v1::RankResult result;
-  result.set_summary(*summary);
-  return result;
+v1::RankResult StoppedBeforeTraining() {
+  return Ended("stopped before training", /*stopped=*/true);
+}
+
+v1::RankResult RunJob(const v1::RankStart& start, const EventFn& emit, Store* store,
+                      Signals* signals) {
+  Signals none;
+  const absl::StatusOr<v1::RankResult> result =
+      start.task().kind_case() == v1::Task::KIND_NOT_SET
+          ? ClaimAndRun(start, emit, store, signals == nullptr ? none : *signals)
+          : RunTask(start, ProgressEvents(emit));
+  return result.ok() ? *result : FailureOf(start, store, result.status());
 }
 
 }  // namespace octet

@@ -4,14 +4,20 @@
 
 #include "kernels/communicator.h"
 #include "octet/v1/rank.pb.h"
+#include "worker/engine/signals.h"
 
 namespace octet {
 
 using EventFn = std::function<void(const v1::RankEvent&)>;
 
-// Runs a job from its inputs to its export, telling `emit` of its progress, plan and steps. A job
-// of several ranks needs the store. When a collective leaves a GPU blocked, this does not return:
-// it emits the result and ends the process.
-v1::RankResult RunJob(const v1::RankStart& start, const EventFn& emit, Store* store = nullptr);
+// Runs a job from its inputs, or its last checkpoint, to its export. `emit` is told of its
+// progress, plan, steps and checkpoints, from several threads. A job of several ranks needs the
+// store. When a collective leaves a GPU blocked, this does not return: it emits the result and ends
+// the process.
+v1::RankResult RunJob(const v1::RankStart& start, const EventFn& emit, Store* store = nullptr,
+                      Signals* signals = nullptr);
+
+// The result of a rank that was asked to stop when it had nothing to save.
+v1::RankResult StoppedBeforeTraining();
 
 }  // namespace octet

@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
@@ -12,6 +13,7 @@
 #include "kernels/cpu/backend.h"
 #include "kernels/cuda_plugin.h"
 #include "worker/engine/job.h"
+#include "worker/engine/lifeline.h"
 #include "worker/engine/worker_socket.h"
 
 namespace octet {
@@ -41,7 +43,8 @@ int Probe() {
 }
 
 int Serve() {
-  WorkerSocket socket(kWorkerSocket);
+  Signals signals;
+  WorkerSocket socket(kWorkerSocket, signals);
   const std::optional<v1::RankStart> start = socket.Start();
   if (!start) {
     std::fputs("octet-rank is started by octet-worker. To train, use: octet run JOB\n", stderr);
@@ -50,8 +53,11 @@ int Serve() {
   spdlog::set_default_logger(spdlog::stderr_logger_mt("rank"));
   spdlog::set_pattern("%v");
   const EventFn emit = [&](const v1::RankEvent& event) { socket.Emit(event); };
+  StartLifeline(signals, emit);
+  // A file that passes its size limit is then a failed write, as on a full disk.
+  std::signal(SIGXFSZ, SIG_IGN);
   v1::RankEvent event;
-  *event.mutable_result() = RunJob(*start, emit, &socket);
+  *event.mutable_result() = RunJob(*start, emit, &socket, &signals);
   emit(event);
   // The socket's thread, and NCCL's, are still running.
   _exit(event.result().has_failure() ? 1 : 0);
@@ -65,6 +71,7 @@ int main(int argc, char** argv) {
   if (flag == "--probe") return octet::Probe();
   if (flag == "--version") return std::printf("octet-rank %s\n", octet::Version()) < 0;
 
+  octet::HoldStopSignals();
   // By its own name, which process lists then keep showing.
   if (octet::SetCpuEnvironment()) execv(argv[0], argv);
   return octet::Serve();

@@ -10,7 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "common/files.h"
+#include "worker/engine/signals.h"
 #include "worker/sharding/strategy.h"
 
 namespace octet {
@@ -76,8 +76,8 @@ absl::StatusOr<std::unique_ptr<Gang>> JoinGang(const v1::RankStart& start, Backe
                      .give_up = std::move(give_up)});
 }
 
-absl::StatusOr<Inputs> AwaitInputs(const v1::RankStart& start, Gang& gang,
-                                   std::future<absl::StatusOr<Inputs>>& loading) {
+absl::StatusOr<std::optional<Inputs>> AwaitInputs(const v1::RankStart& start, Gang& gang,
+                                                  std::future<absl::StatusOr<Inputs>>& loading) {
   std::optional<Inputs> inputs;
   std::vector<uint64_t> prints = {0};
   while (std::ranges::count(prints, 0) > 0) {
@@ -86,32 +86,46 @@ absl::StatusOr<Inputs> AwaitInputs(const v1::RankStart& start, Gang& gang,
       inputs.emplace(std::move(loaded));
     }
     OCTET_ASSIGN_OR_RETURN(prints, gang.ExchangeOne<uint64_t>(inputs ? Fingerprint(*inputs) : 0));
+    if ((gang.flags() & Signals::kStop) != 0) return std::nullopt;
   }
   const auto other =
       std::ranges::find_if(prints, [&](uint64_t print) { return print != prints[0]; });
-  if (other == prints.end()) return *std::move(inputs);
+  if (other == prints.end()) return inputs;
   return absl::FailedPreconditionError(absl::StrCat(
       NameOfRank(start, other - prints.begin()), " reads another model or other data than ",
       NameOfRank(start, 0), "; put them on a file system that all nodes share"));
 }
 
-absl::Status CheckSharedFolder(const v1::RankStart& start, Gang& gang,
-                               const std::filesystem::path& folder) {
-  if (gang.alone()) return absl::OkStatus();
-  // A new name, which no client of a network file system can remember as missing.
-  const int64_t now = std::chrono::system_clock::now().time_since_epoch().count();
-  const auto path_of = [&](int64_t time) { return folder / absl::StrCat(".shared-", time); };
-  if (gang.rank() == 0) OCTET_RETURN_IF_ERROR(WriteFileAtomically(path_of(now), ""));
-  absl::StatusOr<std::vector<int64_t>> answers = gang.ExchangeOne(now);
-  if (answers.ok()) {
-    answers = gang.ExchangeOne<int64_t>(access(path_of(answers->front()).c_str(), F_OK));
-  }
-  if (gang.rank() == 0) unlink(path_of(now).c_str());
-  OCTET_RETURN_IF_ERROR(answers.status());
-  const auto blind = std::ranges::find(*answers, -1);
-  if (blind == answers->end()) return absl::OkStatus();
+absl::StatusOr<std::vector<std::string>> ExchangeTexts(Gang& gang, std::string own) {
+  OCTET_ASSIGN_OR_RETURN(const std::vector<size_t> sizes, gang.ExchangeOne(own.size()));
+  own.resize(std::ranges::max(sizes));
+  OCTET_ASSIGN_OR_RETURN(std::vector<std::string> all, gang.ExchangeBytes(own));
+  for (size_t rank = 0; rank < all.size(); ++rank) all[rank].resize(sizes[rank]);
+  return all;
+}
+
+absl::Status FirstFailure(Gang& gang, const absl::Status& own) {
+  OCTET_ASSIGN_OR_RETURN(const std::vector<absl::StatusCode> codes, gang.ExchangeOne(own.code()));
+  OCTET_ASSIGN_OR_RETURN(const std::vector<std::string> messages,
+                         ExchangeTexts(gang, std::string(own.message())));
+  absl::Status first;
+  for (size_t rank = 0; rank < codes.size(); ++rank) first.Update({codes[rank], messages[rank]});
+  return first;
+}
+
+absl::StatusOr<std::filesystem::path> ShareFolder(const v1::RankStart& start, Gang& gang,
+                                                  const std::string& name) {
+  const std::filesystem::path folder = start.spec().output_dir();
+  OCTET_ASSIGN_OR_RETURN(const std::vector<std::string> names, ExchangeTexts(gang, name));
+  std::filesystem::path shared = folder / names.front();
+  if (gang.alone()) return shared;
+  // It is new, so no client of a network file system can remember it as missing.
+  OCTET_ASSIGN_OR_RETURN(const std::vector<int> answers,
+                         gang.ExchangeOne(access(shared.c_str(), F_OK)));
+  const auto blind = std::ranges::find(answers, -1);
+  if (blind == answers.end()) return shared;
   return absl::FailedPreconditionError(absl::StrCat(
-      NameOfRank(start, blind - answers->begin()), " does not see what ", NameOfRank(start, 0),
+      NameOfRank(start, blind - answers.begin()), " does not see what ", NameOfRank(start, 0),
       " writes to output_dir ", folder.string(), "; choose a folder that all nodes share"));
 }
 

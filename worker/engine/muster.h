@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <future>
+#include <optional>
 
 #include "octet/v1/rank.pb.h"
 #include "worker/engine/inputs.h"
@@ -23,13 +24,21 @@ absl::StatusOr<std::unique_ptr<Gang>> JoinGang(const v1::RankStart& start, Backe
                                                std::function<void(const absl::Status&)> give_up);
 
 // Returns once every rank has its inputs, and has the same. Reading them may take any time, since
-// the ranks keep answering each other, and only one that falls silent is timed out.
-absl::StatusOr<Inputs> AwaitInputs(const v1::RankStart& start, Gang& gang,
-                                   std::future<absl::StatusOr<Inputs>>& loading);
+// the ranks keep answering each other, and only one that falls silent is timed out. Nothing if a
+// rank is asked to stop meanwhile.
+absl::StatusOr<std::optional<Inputs>> AwaitInputs(const v1::RankStart& start, Gang& gang,
+                                                  std::future<absl::StatusOr<Inputs>>& loading);
 
-// Fails unless every rank sees what rank 0 writes into the folder.
-absl::Status CheckSharedFolder(const v1::RankStart& start, Gang& gang,
-                               const std::filesystem::path& folder);
+// As Gang::ExchangeBytes, for texts of any sizes.
+absl::StatusOr<std::vector<std::string>> ExchangeTexts(Gang& gang, std::string own);
+
+// The status of the first rank that has failed, on all of them.
+absl::Status FirstFailure(Gang& gang, const absl::Status& own);
+
+// Returns the path of a new folder that rank 0 has at `name` inside output_dir. Fails unless every
+// rank sees it.
+absl::StatusOr<std::filesystem::path> ShareFolder(const v1::RankStart& start, Gang& gang,
+                                                  const std::string& name);
 
 // Returns once no rank needs its connections any more.
 void TakeLeave(const v1::RankStart& start, Store* store);

@@ -1,10 +1,12 @@
 #include "worker/engine/output_folder.h"
 
 #include <fcntl.h>
+#include <spdlog/spdlog.h>
 #include <sys/file.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
@@ -23,6 +25,9 @@ constexpr const char* kSpecFile = "job.json";
 constexpr const char* kInputsFile = "inputs.json";
 constexpr const char* kMetricsFile = "metrics.jsonl";
 constexpr const char* kResultFile = "result.json";
+constexpr const char* kFailedExport = "model.partial";
+
+bool Exists(const fs::path& path) { return access(path.c_str(), F_OK) == 0; }
 
 absl::Status Occupied(const fs::path& folder, const std::string& by) {
   return absl::AlreadyExistsError(absl::StrCat("output_dir ", folder.string(), " ", by,
@@ -38,66 +43,77 @@ nlohmann::json Fingerprints(const Inputs& inputs) {
       prints.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
 }
 
-std::string MetricsLine(const v1::StepReport& report) {
-  nlohmann::ordered_json line = {{"step", report.step()},
-                                 {"loss", report.loss()},
-                                 {"grad_norm", report.grad_norm()},
-                                 {"learning_rate", report.learning_rate()},
-                                 {"tokens", report.tokens()},
-                                 {"target_tokens", report.target_tokens()},
-                                 {"padding_tokens", report.padding_tokens()},
-                                 {"samples", report.samples()},
-                                 {"seconds", report.seconds()},
-                                 {"loss_scale", report.loss_scale()},
-                                 {"skipped", report.skipped()}};
-  if (report.has_eval_loss()) line["eval_loss"] = report.eval_loss();
-  return line.dump() + "\n";
+// What an attempt leaves if it is killed before its first file is whole.
+bool IsLeftOver(const std::string& name) {
+  return name == kClaimsFolder || name.starts_with(absl::StrCat(kSpecFile, ".tmp-"));
 }
 
 }  // namespace
 
-absl::StatusOr<OutputFolder> OutputFolder::Claim(const v1::JobSpec& spec) {
-  OutputFolder folder;
-  folder.path_ = spec.output_dir();
-  std::error_code ignored;
-  const bool missing = !fs::exists(folder.path_, ignored);
-  OCTET_RETURN_IF_ERROR(At("output_dir", MakeFolders(folder.path_)));
-  OCTET_ASSIGN_OR_RETURN(folder.lock_, Descriptor::Open(folder.path_, O_RDONLY | O_DIRECTORY));
-  // Some network file systems cannot lock a folder, which is no reason to refuse the job.
-  if (flock(folder.lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    return Occupied(folder.path_, "is in use by a running job");
+OutputFolder::OutputFolder(const v1::JobSpec& spec)
+    : path_(spec.output_dir()), checkpoints_(path_), settings_(spec.checkpoint()) {}
+
+absl::StatusOr<std::unique_ptr<OutputFolder>> OutputFolder::Open(const v1::JobSpec& spec,
+                                                                 const Claimant& claimant) {
+  std::unique_ptr<OutputFolder> folder(new OutputFolder(spec));
+  const fs::path& path = folder->path_;
+  folder->created_ = !Exists(path);
+  OCTET_RETURN_IF_ERROR(At("output_dir", MakeFolders(path)));
+  OCTET_ASSIGN_OR_RETURN(folder->lock_, Descriptor::Open(path, O_RDONLY | O_DIRECTORY));
+  // Versions without claims lock the folder itself, exclusively. Some network file systems cannot
+  // lock a folder, which is no reason to refuse the job.
+  if (flock(folder->lock_.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    return Occupied(path, "is in use by a running job");
   }
-  folder.created_ = missing;
-  OCTET_RETURN_IF_ERROR(folder.Inspect(spec));
-  if (!folder.finished_ && access(folder.path_.c_str(), W_OK) != 0) {
-    return FileError("write to output_dir", folder.path_);
+  OCTET_RETURN_IF_ERROR(folder->Inspect(spec));
+  if (Exists(path / kResultFile) && folder->finished_) return folder;
+  if (access(path.c_str(), W_OK) != 0) {
+    if (folder->finished_) return folder;
+    return FileError("write to output_dir", path);
+  }
+
+  OCTET_ASSIGN_OR_RETURN(Claim claim, Claim::Make(path, claimant));
+  const Claim& held = folder->claim_.emplace(std::move(claim));
+  // Until now another process could change it.
+  OCTET_RETURN_IF_ERROR(folder->Inspect(spec));
+  if (folder->finished_ && !Exists(path / kResultFile)) {
+    OCTET_ASSIGN_OR_RETURN(
+        folder->metrics_,
+        MetricsLog::Continue(held, path / kMetricsFile, std::numeric_limits<int64_t>::max()));
+    OCTET_RETURN_IF_ERROR(folder->Finish());
   }
   return folder;
 }
 
 OutputFolder::~OutputFolder() {
+  if (claim_ && !Exists(path_ / kSpecFile)) claim_->Withdraw();
   // This removes only an empty folder.
-  if (created_ && lock_.get() >= 0) rmdir(path_.c_str());
+  if (created_) rmdir(path_.c_str());
 }
 
 absl::Status OutputFolder::Inspect(const v1::JobSpec& spec) {
-  std::error_code ignored;
-  if (fs::is_empty(path_, ignored)) return absl::OkStatus();
-  if (!fs::exists(path_ / kSpecFile, ignored)) return Occupied(path_, "holds other files");
+  OCTET_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(path_));
+  if (std::ranges::all_of(names, IsLeftOver)) return absl::OkStatus();
+  if (!Exists(path_ / kSpecFile)) return Occupied(path_, "holds other files");
 
   OCTET_ASSIGN_OR_RETURN(const v1::JobSpec recorded, LoadSpec(path_ / kSpecFile));
   if (const std::vector<std::string> fields = TrainingDifferences(recorded, spec);
       !fields.empty()) {
-    return Occupied(path_, "holds a run that differs in " + absl::StrJoin(fields, ", "));
+    return absl::AlreadyExistsError(absl::StrCat(
+        "output_dir ", path_.string(), " holds a run that differs in ", absl::StrJoin(fields, ", "),
+        "; choose another folder, and to continue this run there under the new settings, set "
+        "resume_from to one of its checkpoints"));
   }
-  finished_ = fs::exists(path_ / kResultFile, ignored) || fs::exists(model_folder(), ignored);
-  const bool has_steps =
-      fs::exists(path_ / kMetricsFile, ignored) && !fs::is_empty(path_ / kMetricsFile, ignored);
-  if (has_steps && !finished_) return Occupied(path_, "holds a run that did not finish");
+  recorded_ = WithDefaults(recorded);
+  finished_ = Exists(path_ / kResultFile) || Exists(model_folder());
   return absl::OkStatus();
 }
 
 absl::Status OutputFolder::CheckSameInputs(const Inputs& inputs) const {
+  std::error_code ignored;
+  const bool has_steps =
+      Exists(path_ / kMetricsFile) && !fs::is_empty(path_ / kMetricsFile, ignored);
+  if (!finished_ && !has_steps && !Exists(checkpoints_.path())) return absl::OkStatus();
   OCTET_ASSIGN_OR_RETURN(const nlohmann::json before, ReadJsonObject(path_ / kInputsFile));
   const nlohmann::json now = Fingerprints(inputs);
   for (const nlohmann::json* side : {&before, &now}) {
@@ -111,31 +127,55 @@ absl::Status OutputFolder::CheckSameInputs(const Inputs& inputs) const {
   return absl::OkStatus();
 }
 
-absl::Status OutputFolder::Begin(const v1::JobSpec& resolved, const Inputs& inputs) {
-  OCTET_RETURN_IF_ERROR(WriteFileAtomically(path_ / kSpecFile, ToJson(resolved) + "\n"));
+absl::Status OutputFolder::Begin(const v1::JobSpec& resolved, const Inputs& inputs, int64_t step) {
+  resumed_step_ = step;
+  OCTET_RETURN_IF_ERROR(claim_->WriteFile(path_ / kSpecFile, ToJson(resolved) + "\n"));
   OCTET_RETURN_IF_ERROR(
-      WriteFileAtomically(path_ / kInputsFile, Fingerprints(inputs).dump(2) + "\n"));
-  OCTET_ASSIGN_OR_RETURN(metrics_,
-                         Descriptor::Open(path_ / kMetricsFile, O_WRONLY | O_CREAT | O_APPEND));
+      claim_->WriteFile(path_ / kInputsFile, Fingerprints(inputs).dump(2) + "\n"));
+  // The checkpoints go first: none may be ahead of the log.
+  OCTET_RETURN_IF_ERROR(checkpoints_.SetAsideAfter(*claim_, step));
+  OCTET_ASSIGN_OR_RETURN(metrics_, MetricsLog::Continue(*claim_, path_ / kMetricsFile, step));
+  // The last attempt may have ended between a commit and its rotation.
+  if (settings_.every_steps() > 0) Rotate();
   return absl::OkStatus();
 }
 
 absl::Status OutputFolder::Append(const v1::StepReport& report) {
-  return WriteAll(metrics_.get(), MetricsLine(report), path_ / kMetricsFile);
-}
-
-absl::Status OutputFolder::CommitModel(
-    const std::function<absl::Status(const std::filesystem::path&)>& write) {
-  const fs::path draft = path_ / "model.partial";
-  OCTET_RETURN_IF_ERROR(MakeFolders(draft));
-  OCTET_RETURN_IF_ERROR(write(draft));
-  if (rename(draft.c_str(), model_folder().c_str()) != 0) return FileError("rename", draft);
+  OCTET_RETURN_IF_ERROR(claim_->Check());
+  metrics_->Append(report);
   return absl::OkStatus();
 }
 
-absl::Status OutputFolder::Finish(const v1::StepReport& last) {
-  if (fsync(metrics_.get()) != 0) return FileError("write", path_ / kMetricsFile);
-  return WriteFileAtomically(path_ / kResultFile, MetricsLine(last));
+absl::Status OutputFolder::CommitCheckpoint(const fs::path& draft, const Manifest& manifest) {
+  // A resume does not run the checkpoint's steps again, so their lines must not be lost.
+  OCTET_RETURN_IF_ERROR(metrics_->Sync());
+  OCTET_RETURN_IF_ERROR(checkpoints_.Commit(*claim_, draft, manifest));
+  Rotate();
+  return absl::OkStatus();
+}
+
+void OutputFolder::Rotate() const {
+  const absl::Status status = checkpoints_.Rotate(*claim_, settings_.keep());
+  if (!status.ok()) spdlog::warn("old checkpoints stay: {}", std::string(status.message()));
+}
+
+absl::Status OutputFolder::CommitModel(const std::function<absl::Status(const fs::path&)>& write) {
+  const fs::path draft = claim_->stage() / "model";
+  OCTET_RETURN_IF_ERROR(claim_->Discard(path_ / kFailedExport));
+  OCTET_RETURN_IF_ERROR(MakeFolder(draft));
+  absl::Status status = write(draft);
+  if (status.ok()) status = metrics_->Sync();
+  // What a failed export wrote may be the only copy of the weights.
+  status.Update(claim_->Publish(draft, status.ok() ? model_folder() : path_ / kFailedExport));
+  return status;
+}
+
+absl::Status OutputFolder::Finish() {
+  OCTET_RETURN_IF_ERROR(metrics_->Sync());
+  std::string line = metrics_->last_line();
+  // A job that only exports another's checkpoint has run no step.
+  if (line.empty()) line = absl::StrCat("{\"step\":", resumed_step_, "}\n");
+  return claim_->WriteFile(path_ / kResultFile, line);
 }
 
 }  // namespace octet

@@ -4,6 +4,8 @@
 #include <chrono>
 #include <cmath>
 
+#include "absl/strings/str_cat.h"
+#include "common/work_count.h"
 #include "kernels/transfer.h"
 #include "worker/checkpoint/export.h"
 #include "worker/engine/initial_weights.h"
@@ -67,10 +69,12 @@ absl::StatusOr<Layout> Trainer::AgreeOnLayout() {
 }
 
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Inputs& inputs, Backend& backend,
-                                                         const ProgressFn& progress, Gang* gang) {
+                                                         const ProgressFn& progress, Gang* gang,
+                                                         const StoredCheckpoint* checkpoint) {
   std::unique_ptr<Trainer> trainer(new Trainer(inputs, backend, gang));
   const v1::JobSpec& spec = inputs.spec;
   OCTET_ASSIGN_OR_RETURN(const Layout layout, trainer->AgreeOnLayout());
+  trainer->layout_ = layout;
 
   v1::TrainingPlan& plan = trainer->plan_;
   *plan.mutable_spec() = spec;
@@ -89,7 +93,9 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Inputs& inputs, B
                                   optimizer.max_grad_norm(), seed};
   OCTET_ASSIGN_OR_RETURN(trainer->engine_, Engine::Create(backend, inputs.config, inputs.table,
                                                           layout, settings, &trainer->gang_));
-  if (inputs.weights) {
+  if (checkpoint != nullptr) {
+    OCTET_RETURN_IF_ERROR(trainer->Restore(*checkpoint, progress));
+  } else if (inputs.weights) {
     LoadWeights(backend, *inputs.weights, inputs.table, progress, *trainer->engine_);
   } else {
     DrawWeights(backend, inputs.config, inputs.table, seed, *trainer->engine_);
@@ -98,6 +104,31 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Inputs& inputs, B
   // The first gathers belong to no step.
   OCTET_RETURN_IF_ERROR(trainer->gang_.TakeTransfers().status());
   return trainer;
+}
+
+absl::Status Trainer::Restore(const StoredCheckpoint& checkpoint, const ProgressFn& progress) {
+  const Position& saved = checkpoint.manifest().position;
+  if (saved.step > steps_.steps()) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        checkpoint.path().string(), " is at step ", saved.step, ", and this job ends at step ",
+        steps_.steps(), "; steps go on counting, so raise training.steps or training.epochs"));
+  }
+  plan_.set_resumed_step(saved.step);
+  const int64_t parameters = std::ssize(inputs_.table.all);
+  for (ParameterId id = 0; id < parameters; ++id) {
+    progress("loading the checkpoint", id, parameters, "tensors");
+    for (const StateKind kind : kStateKinds) {
+      checkpoint.Load(backend_, id, kind, engine_->state(id, kind));
+    }
+  }
+  engine_->Restore(checkpoint.manifest().counters);
+  engine_->WeightsChanged();
+  return absl::OkStatus();
+}
+
+Position Trainer::PositionAfter(int64_t step) {
+  const StepPlan::Stretch stretch = steps_.Locate(step);
+  return {step, stretch.epoch, stretch.end};
 }
 
 absl::StatusOr<v1::StepReport> Trainer::Step(int64_t step) {
@@ -161,6 +192,7 @@ absl::Status Trainer::ServeExport() {
     OCTET_ASSIGN_OR_RETURN(const std::vector<ParameterId> asked, gang_.ExchangeOne(kNoParameter));
     if (asked.front() == kNoParameter) return absl::OkStatus();
     OCTET_RETURN_IF_ERROR(Collect(asked.front()).status());
+    NoteWork();
   }
 }
 

@@ -17,6 +17,8 @@ std::optional<v1::RankStart> WorkerSocket::Start() {
   std::thread([this, input = std::move(input)] {
     for (v1::RankCommand command; ParseDelimitedFromZeroCopyStream(&command, input.get(), nullptr);
          command.Clear()) {
+      if (command.has_save()) signals_.AskToSave(command.save().stop());
+      if (!command.has_store_entry()) continue;
       const std::lock_guard lock(mutex_);
       answers_[command.store_entry().key()] = command.store_entry().value();
       answered_.notify_all();

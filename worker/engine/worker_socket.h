@@ -7,6 +7,7 @@
 
 #include "kernels/communicator.h"
 #include "octet/v1/rank.pb.h"
+#include "worker/engine/signals.h"
 
 namespace octet {
 
@@ -14,7 +15,8 @@ namespace octet {
 // long as the process, which it ends if the worker is gone.
 class WorkerSocket final : public Store {
  public:
-  explicit WorkerSocket(int descriptor) : descriptor_(descriptor) {}
+  // `signals` gets the worker's requests to save.
+  WorkerSocket(int descriptor, Signals& signals) : descriptor_(descriptor), signals_(signals) {}
 
   // Reads the first message, and from then on listens for the others. Nothing if no worker is
   // there.
@@ -27,6 +29,7 @@ class WorkerSocket final : public Store {
 
  private:
   int descriptor_;
+  Signals& signals_;
   std::mutex writing_;
   std::mutex mutex_;
   std::condition_variable answered_;

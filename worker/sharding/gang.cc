@@ -50,10 +50,19 @@ absl::StatusOr<std::unique_ptr<Gang>> Gang::Join(Backend& backend, const Grid& g
 
 absl::StatusOr<std::vector<std::string>> Gang::ExchangeBytes(std::string_view own) {
   if (alone()) return std::vector{std::string(own)};
+  uint32_t flags = own_flags_ == nullptr ? 0 : own_flags_->load();
+  const std::string message =
+      std::string(own).append(reinterpret_cast<char*>(&flags), sizeof flags);
   std::vector<std::string> all(grid_.ranks());
   const size_t piece = kExchangeBytes / grid_.ranks() / 16 * 16;
-  for (size_t begin = 0; begin < own.size(); begin += piece) {
-    OCTET_RETURN_IF_ERROR(ExchangePiece(own.substr(begin, piece), all));
+  for (size_t begin = 0; begin < message.size(); begin += piece) {
+    OCTET_RETURN_IF_ERROR(ExchangePiece(std::string_view(message).substr(begin, piece), all));
+  }
+  flags_ = 0;
+  for (std::string& each : all) {
+    std::memcpy(&flags, each.data() + own.size(), sizeof flags);
+    flags_ |= flags;
+    each.resize(own.size());
   }
   return all;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstring>
 #include <memory>
 #include <span>
@@ -58,6 +59,12 @@ class Gang {
     return Exchange(std::span<const T>(&own, 1));
   }
 
+  // This rank's flags ride on every exchange from now on, so that agreeing on them costs no wait of
+  // its own. All ranks must have some, and they outlive the gang.
+  void Carry(const std::atomic<uint32_t>& flags) { own_flags_ = &flags; }
+  // Those that some rank had set at the last exchange.
+  uint32_t flags() const { return alone() && own_flags_ != nullptr ? own_flags_->load() : flags_; }
+
   // Waits for the transfers since the last call, other than exchanges, and returns them.
   absl::StatusOr<std::vector<Transfer>> TakeTransfers();
   // Waits until no transfer touches memory.
@@ -83,6 +90,8 @@ class Gang {
   Timeline timeline_;
   DeviceMemory exchange_room_;
   std::unique_ptr<Communicator> communicator_;
+  const std::atomic<uint32_t>* own_flags_ = nullptr;
+  uint32_t flags_ = 0;
   bool overlaps_ = true;
   Ticket awaited_ = 0;
   // The first `timed_` have their seconds.

@@ -56,13 +56,13 @@ std::string BytesTokenizerJson() {
 absl::Status ExportFiles(const fs::path& tokenizer, const fs::path& folder) {
   const fs::path config = folder / "tokenizer_config.json";
   if (tokenizer == kBytesTokenizer) {
-    OCTET_RETURN_IF_ERROR(MakeFolders(folder));
+    OCTET_RETURN_IF_ERROR(MakeFolder(folder));
     OCTET_RETURN_IF_ERROR(WriteFileAtomically(folder / "tokenizer.json", BytesTokenizerJson()));
     return WriteFileAtomically(config, kBytesConfig);
   }
   const std::vector<TokenizerFile> files = FindTokenizerFiles(tokenizer);
   if (files.empty()) return absl::OkStatus();
-  OCTET_RETURN_IF_ERROR(MakeFolders(folder));
+  OCTET_RETURN_IF_ERROR(MakeFolder(folder));
   for (const TokenizerFile& file : files) {
     OCTET_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(file.path));
     OCTET_RETURN_IF_ERROR(WriteFileAtomically(folder / file.name, bytes));

@@ -259,7 +259,7 @@ TEST_F(Job, AFinishedFolderIsLeftAsItIs) {
 
 TEST_F(Job, AFolderThatIsInUseOrHoldsOtherFilesIsRefused) {
   {
-    ASSERT_OK_AND_ASSIGN(const OutputFolder held, OutputFolder::Claim(Spec("qwen2", {})));
+    ASSERT_OK_AND_ASSIGN(const auto held, OutputFolder::Open(Spec("qwen2", {}), {"other"}));
     EXPECT_REFUSED(Run("qwen2").status(), "in use", output());
   }
   scratch_.Write("out/notes.txt", "mine");

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/status.h"
+#include "kernels/dtype.h"
+#include "worker/checkpoint/state.h"
+#include "worker/model/parameters.h"
+
+// What a checkpoint says about itself. docs/checkpoints.md describes the format.
+namespace octet {
+
+inline constexpr int kCheckpointFormatVersion = 1;
+inline constexpr const char* kManifestFile = "manifest.json";
+
+// How far a job has come.
+struct Position {
+  // The last one that ran.
+  int64_t step = 0;
+  // That step's epoch, from 0, and how many of the epoch's samples have been used.
+  int64_t epoch = 0;
+  int64_t samples = 0;
+  int64_t skips_in_a_row = 0;
+};
+
+struct SavedParameter {
+  int64_t rows = 0;
+  int64_t cols = 0;
+  // At least one. The first names the parameter.
+  std::vector<ParameterPart> parts;
+  // By StateKind.
+  std::array<DType, kStateKinds.size()> formats{};
+};
+
+struct SavedFile {
+  std::string name;
+  int64_t bytes = 0;
+  // As ContentHash's.
+  std::string checksum;
+};
+
+struct Manifest {
+  Position position;
+  // Measured after the step.
+  std::optional<double> eval_loss;
+  Counters counters;
+  std::vector<SavedParameter> parameters;
+  std::vector<SavedFile> files;
+};
+
+// Its word in manifests and in the names of tensors.
+const char* NameOf(StateKind kind);
+
+// The name of the tensor that holds a parameter's state from `offset` on is this and the offset.
+// That of its scales has kScalesSuffix after that.
+std::string PiecePrefix(const std::vector<ParameterPart>& parts, StateKind kind);
+inline constexpr const char* kScalesSuffix = ".scales";
+
+std::string ManifestText(const Manifest& manifest);
+// DataLoss if it is damaged, and FailedPrecondition if a newer version wrote it.
+absl::StatusOr<Manifest> ParseManifest(std::string_view text);
+// The same for a checkpoint's folder, with the file's name in the message.
+absl::StatusOr<Manifest> ReadManifest(const std::filesystem::path& checkpoint);
+
+// A failure to read a checkpoint's file as DataLoss, unless it is only a matter of permissions.
+absl::Status AsDamage(const absl::Status& status);
+
+}  // namespace octet

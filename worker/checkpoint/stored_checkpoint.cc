@@ -1,0 +1,172 @@
+#include "worker/checkpoint/stored_checkpoint.h"
+
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/work_count.h"
+#include "kernels/transfer.h"
+#include "worker/checkpoint/numbered.h"
+#include "worker/checkpoint/safetensors_writer.h"
+#include "worker/data/content_hash.h"
+
+namespace octet {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kChunkValues = 1024 * kBlockValues;
+
+absl::StatusOr<Tensor> ViewOf(const SafetensorsReader& file, const std::string& name,
+                              DType format) {
+  const StoredTensor& stored = file.tensors().at(name);
+  Tensor tensor = {const_cast<char*>(stored.bytes.data()), format, 1,
+                   std::ssize(stored.bytes) / SizeOf(format)};
+  bool sound = stored.dtype_name == StoredNameOf(format);
+  if (const auto scales = file.tensors().find(name + kScalesSuffix);
+      scales != file.tensors().end()) {
+    const std::string_view bytes = scales->second.bytes;
+    tensor.scales = reinterpret_cast<float*>(const_cast<char*>(bytes.data()));
+    sound &= scales->second.dtype == DType::kF32 && std::ssize(bytes) == tensor.Scales().bytes();
+  }
+  if (sound) return tensor;
+  return absl::DataLossError(
+      absl::StrCat(file.path().string(), ": tensor ", name, " is not as the manifest says"));
+}
+
+void Copy(Backend& backend, const Tensor& source, const Tensor& target) {
+  const Tensor scales = source.Scales();
+  if (source.dtype == target.dtype && scales.size() == target.Scales().size()) {
+    backend.Upload(source.data, source.bytes(), target.data);
+    if (scales) backend.Upload(scales.data, scales.bytes(), target.scales);
+    return;
+  }
+  std::vector<float> values(source.size());
+  Decode(source.dtype, source.data, source.size(), values.data());
+  if (scales) {
+    std::vector<float> factors(scales.size());
+    Decode(DType::kF32, scales.data, scales.size(), factors.data());
+    for (int64_t i = 0; i < source.size(); ++i) values[i] *= factors[i / kBlockValues];
+  }
+  UploadFloats(backend, values, target);
+}
+
+// Each part in words, by its name.
+template <typename Parameters>
+std::map<std::string, std::string> Describe(const Parameters& parameters) {
+  std::map<std::string, std::string> parts;
+  for (const auto& parameter : parameters) {
+    for (const ParameterPart& part : parameter.parts) {
+      parts[part.name] = absl::StrCat("[", absl::StrJoin(part.shape, ", "), "]");
+    }
+  }
+  return parts;
+}
+
+bool HaveOneLayout(const SavedParameter& saved, const Parameter& own) {
+  const auto same = [](const ParameterPart& a, const ParameterPart& b) {
+    return a.name == b.name && a.offset == b.offset && a.transposed == b.transposed;
+  };
+  return saved.rows == own.rows && saved.cols == own.cols &&
+         std::ranges::equal(saved.parts, own.parts, same);
+}
+
+}  // namespace
+
+absl::StatusOr<StoredCheckpoint> StoredCheckpoint::Open(const fs::path& folder) {
+  StoredCheckpoint checkpoint;
+  checkpoint.path_ = folder;
+  OCTET_ASSIGN_OR_RETURN(checkpoint.manifest_, ReadManifest(folder));
+  for (const SavedFile& saved : checkpoint.manifest_.files) {
+    absl::StatusOr<SafetensorsReader> file = SafetensorsReader::Open(folder / saved.name);
+    if (!file.ok()) return AsDamage(file.status());
+    checkpoint.files_.push_back(*std::move(file));
+    NoteWork();
+  }
+  for (const SavedParameter& parameter : checkpoint.manifest_.parameters) {
+    auto& pieces = checkpoint.pieces_.emplace_back();
+    for (const StateKind kind : kStateKinds) {
+      OCTET_ASSIGN_OR_RETURN(pieces[static_cast<size_t>(kind)],
+                             checkpoint.FindPieces(parameter, kind));
+    }
+  }
+  return checkpoint;
+}
+
+absl::StatusOr<std::vector<Shard>> StoredCheckpoint::FindPieces(const SavedParameter& parameter,
+                                                                StateKind kind) const {
+  const std::string prefix = PiecePrefix(parameter.parts, kind);
+  std::vector<Shard> pieces;
+  for (const SafetensorsReader& file : files_) {
+    for (auto entry = file.tensors().lower_bound(prefix);
+         entry != file.tensors().end() && entry->first.starts_with(prefix); ++entry) {
+      const std::optional<int64_t> offset = NumberAfter(prefix, entry->first);
+      if (!offset) continue;
+      OCTET_ASSIGN_OR_RETURN(
+          const Tensor values,
+          ViewOf(file, entry->first, parameter.formats[static_cast<size_t>(kind)]));
+      pieces.push_back({values, *offset});
+    }
+  }
+  std::ranges::sort(pieces, {}, &Shard::offset);
+  int64_t end = 0;
+  size_t joined = 0;
+  while (joined < pieces.size() && pieces[joined].offset == end && end % kBlockValues == 0) {
+    end = pieces[joined++].end();
+  }
+  if (joined == pieces.size() && end == parameter.rows * parameter.cols) return pieces;
+  return absl::DataLossError(
+      absl::StrCat(path_.string(), ": its pieces do not fit together at ", prefix, end));
+}
+
+absl::Status StoredCheckpoint::Verify(int rank, int ranks, const ProgressFn& progress) const {
+  for (size_t index = rank; index < manifest_.files.size(); index += ranks) {
+    const SavedFile& saved = manifest_.files[index];
+    const fs::path path = path_ / saved.name;
+    int64_t done = 0;
+    const absl::StatusOr<std::string> checksum = HashFile(path, kWholeFile, [&](int64_t bytes) {
+      progress("verifying the checkpoint", done += bytes, saved.bytes, "bytes");
+    });
+    if (!checksum.ok()) return AsDamage(checksum.status());
+    if (*checksum != saved.checksum) {
+      return absl::DataLossError(path.string() + " fails its checksum");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StoredCheckpoint::CheckFits(const ParameterTable& table) const {
+  const auto refuse = [&](const std::string& why) {
+    return absl::FailedPreconditionError(absl::StrCat(path_.string(), " is of another model: ", why,
+                                                      "; use the model that it was trained from"));
+  };
+  const auto saved = Describe(manifest_.parameters);
+  const auto own = Describe(table.all);
+  const auto shape = [](const auto& parts, const std::string& name) {
+    return parts.contains(name) ? parts.at(name) : "missing";
+  };
+  for (const auto* side : {&own, &saved}) {
+    for (const auto& [name, ignored] : *side) {
+      if (shape(saved, name) == shape(own, name)) continue;
+      return refuse(absl::StrCat(name, " is ", shape(saved, name), " there and ", shape(own, name),
+                                 " in model.path"));
+    }
+  }
+  if (std::ranges::equal(manifest_.parameters, table.all, HaveOneLayout)) return absl::OkStatus();
+  return refuse("its tensors are grouped differently");
+}
+
+void StoredCheckpoint::Load(Backend& backend, ParameterId id, StateKind kind,
+                            const Shard& target) const {
+  for (const Shard& piece : pieces_[id][static_cast<size_t>(kind)]) {
+    const int64_t end = std::min(piece.end(), target.end());
+    for (int64_t begin = std::max(piece.offset, target.offset); begin < end;
+         begin += kChunkValues) {
+      const int64_t limit = std::min(begin + kChunkValues, end);
+      Copy(backend, piece.Within(begin, limit).values, target.Within(begin, limit).values);
+      NoteWork();
+    }
+  }
+}
+
+}  // namespace octet

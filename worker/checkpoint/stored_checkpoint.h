@@ -1,0 +1,44 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "common/progress.h"
+#include "kernels/backend.h"
+#include "worker/checkpoint/manifest.h"
+#include "worker/checkpoint/safetensors_reader.h"
+#include "worker/sharding/shard.h"
+
+namespace octet {
+
+// A checkpoint on disk, from which any rank can take any part. Damage is DataLoss.
+class StoredCheckpoint {
+ public:
+  // Checks the manifest, and that the files hold each value of its parameters once.
+  static absl::StatusOr<StoredCheckpoint> Open(const std::filesystem::path& folder);
+
+  const std::filesystem::path& path() const { return path_; }
+  const Manifest& manifest() const { return manifest_; }
+
+  // Checks this rank's share of the files against their checksums.
+  absl::Status Verify(int rank, int ranks, const ProgressFn& progress) const;
+  // Refuses a model of another shape, naming the first tensor that differs.
+  absl::Status CheckFits(const ParameterTable& table) const;
+
+  // Fills a shard of a table that fits: bit for bit if it has the format that was saved.
+  void Load(Backend& backend, ParameterId id, StateKind kind, const Shard& target) const;
+
+ private:
+  StoredCheckpoint() = default;
+
+  absl::StatusOr<std::vector<Shard>> FindPieces(const SavedParameter& parameter,
+                                                StateKind kind) const;
+
+  std::filesystem::path path_;
+  Manifest manifest_;
+  std::vector<SafetensorsReader> files_;
+  // By parameter and kind. They point into the files, at any alignment, and are only read.
+  std::vector<std::array<std::vector<Shard>, kStateKinds.size()>> pieces_;
+};
+
+}  // namespace octet

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "octet/v1/report.pb.h"
+#include "worker/checkpoint/claim.h"
+
+namespace octet {
+
+// metrics.jsonl: one line for each step. Safe to use from two threads.
+class MetricsLog {
+ public:
+  // Keeps the lines up to `step`, in a new file that takes the old one's name. An earlier attempt
+  // that still has the old one open appends to nothing.
+  static absl::StatusOr<std::unique_ptr<MetricsLog>> Continue(const Claim& claim,
+                                                              const std::filesystem::path& path,
+                                                              int64_t step);
+
+  // Lines that the disk refuses wait in memory, and go with a later one.
+  void Append(const v1::StepReport& report);
+  // Succeeds once all lines so far are on the disk.
+  absl::Status Sync();
+  // Empty if there is none.
+  std::string last_line();
+
+ private:
+  MetricsLog() = default;
+  absl::Status Flush();
+
+  std::filesystem::path path_;
+  Descriptor file_;
+  std::mutex mutex_;
+  std::string unwritten_;
+  std::string last_line_;
+};
+
+}  // namespace octet
