@@ -1,7 +1,8 @@
 # The decisions, free of threads, clocks and I/O.
 octet_library(octet_server_core
-  SOURCES admission.cc bottleneck.cc core.cc gang.cc lifecycle.cc metrics.cc pools.cc scheduler.cc
-          state.cc timing.cc views.cc
+  SOURCES admission.cc bottleneck.cc client_events.cc core.cc demand.cc gang.cc lifecycle.cc
+          metrics.cc pools.cc preemption.cc recovery.cc scheduler.cc state.cc time_events.cc
+          timing.cc transition.cc views.cc wait_reasons.cc worker_events.cc
   DEPS octet_api octet_base octet_spec absl::time prometheus-cpp::core)
 
 octet_library(octet_coordinator

@@ -58,7 +58,12 @@ std::string ComputeAdvice(const v1::Job& job) {
   return "more GPUs (resources.ranks) would be faster";
 }
 
-// The longest of the three waits.
+// Saves are rare, so recent steps say little about them: this is the mean over the whole job.
+double CheckpointSeconds(const v1::Job& job) {
+  return job.totals().phase_seconds().checkpoint() /
+         static_cast<double>(std::max<int64_t>(job.totals().steps(), 1));
+}
+
 Wait LongestWait(const v1::JobRecord& record) {
   const v1::Job& job = record.job();
   const v1::PhaseSeconds& phases = record.step_phases();
@@ -89,7 +94,19 @@ Wait LongestWait(const v1::JobRecord& record) {
                      .seconds = phases.network(),
                      .subject = "the network",
                      .advice = NetworkAdvice(job)};
-  return std::max({network, straggler, data},
+  const Wait offload{
+      .cause = "offload",
+      .seconds = phases.offload(),
+      .subject = "copying to and from the host or the disk",
+      .advice = absl::StrCat(
+          "raise memory.limit or resources.ranks, so that less is offloaded, or raise ",
+          BatchField(job))};
+  const Wait checkpoint{
+      .cause = "checkpoint",
+      .seconds = CheckpointSeconds(job),
+      .subject = "saving checkpoints",
+      .advice = "raise checkpoint.every_steps, or put output_dir on a faster disk"};
+  return std::max({network, straggler, data, offload, checkpoint},
                   [](const Wait& a, const Wait& b) { return a.seconds < b.seconds; });
 }
 
@@ -98,7 +115,8 @@ Wait LongestWait(const v1::JobRecord& record) {
 std::optional<v1::Bottleneck> FindBottleneck(const v1::JobRecord& record) {
   if (!record.has_step_phases() || record.step_seconds() <= 0) return std::nullopt;
   const Wait wait = LongestWait(record);
-  const double share = wait.seconds / record.step_seconds();
+  const double seconds = record.step_seconds() + CheckpointSeconds(record.job());
+  const double share = wait.seconds / seconds;
   const std::string finding =
       absl::StrCat(wait.subject, " takes ", Percent(share), " of a step; ", wait.advice);
   v1::Bottleneck bottleneck;
@@ -110,7 +128,7 @@ std::optional<v1::Bottleneck> FindBottleneck(const v1::JobRecord& record) {
     return bottleneck;
   }
   bottleneck.set_cause("compute");
-  bottleneck.set_share(record.step_phases().compute() / record.step_seconds());
+  bottleneck.set_share(record.step_phases().compute() / seconds);
   bottleneck.set_verdict(absl::StrCat(
       "computing takes ", Percent(bottleneck.share()),
       share >= kNotableShare ? ", and " + finding : " of a step; " + ComputeAdvice(record.job())));

@@ -12,15 +12,26 @@
 namespace octet::server {
 namespace {
 
+// Workers send a status every second.
+constexpr int kMostSilentSeconds = 5;
+
 absl::Status Stopping() { return absl::UnavailableError("the server is stopping"); }
 
 void LogNewStates(const State& state, const Effects& effects) {
   for (const auto& [id, before] : effects.jobs_before) {
     const v1::JobRecord* record = state.jobs.Find(id);
-    if (record == nullptr || (before && before->job().state() == record->job().state())) continue;
+    if (record == nullptr) continue;
     const v1::Job& job = record->job();
+    if (before && before->job().restarts() < job.restarts()) {
+      spdlog::warn("job {} restarts: {}", id, job.last_failure().message());
+    }
+    if (before && before->job().state() == job.state()) continue;
     spdlog::info("job {} is {}{}{}", id, StateName(job.state()), job.reason().empty() ? "" : ": ",
                  job.reason());
+  }
+  for (const auto& [name, before] : effects.standings_before) {
+    const std::string& reason = state.nodes.at(name).standing.drain_reason;
+    if (!before.drained && !reason.empty()) spdlog::warn("worker {} is drained: {}", name, reason);
   }
 }
 
@@ -65,10 +76,10 @@ absl::StatusOr<v1::SubmitJobResponse> Coordinator::Submit(const v1::SubmitJobReq
   return response;
 }
 
-absl::StatusOr<v1::Job> Coordinator::Cancel(const std::string& job_id) {
+absl::StatusOr<v1::Job> Coordinator::Control(const Event& request) {
   const std::lock_guard lock(mutex_);
-  OCTET_RETURN_IF_ERROR(Handle(CancelRequested{job_id}).status());
-  return Describe(job_id);
+  OCTET_ASSIGN_OR_RETURN(const Effects effects, Handle(request));
+  return Describe(effects.job_id);
 }
 
 absl::StatusOr<v1::Job> Coordinator::Delete(const std::string& job_id) {
@@ -78,11 +89,11 @@ absl::StatusOr<v1::Job> Coordinator::Delete(const std::string& job_id) {
   return job;
 }
 
-absl::StatusOr<v1::Node> Coordinator::Drain(const std::string& node, bool drained) {
+absl::StatusOr<v1::Node> Coordinator::Drain(const DrainRequested& request) {
   const std::lock_guard lock(mutex_);
-  OCTET_RETURN_IF_ERROR(Handle(DrainRequested{node, drained}).status());
+  OCTET_RETURN_IF_ERROR(Handle(request).status());
   const std::vector<v1::Node> nodes = DescribeNodes(state_);
-  return *std::ranges::find(nodes, node, &v1::Node::name);
+  return *std::ranges::find(nodes, request.node, &v1::Node::name);
 }
 
 absl::StatusOr<v1::Job> Coordinator::Get(const std::string& job_id) {
@@ -102,7 +113,10 @@ absl::StatusOr<v1::WatchJobResponse> Coordinator::AwaitNews(const std::string& j
       OCTET_ASSIGN_OR_RETURN(const auto steps, store_.ReadSteps(job_id, after_step));
       news.mutable_steps()->Add(steps.begin(), steps.end());
     }
-    if (!news.steps().empty() || news.job().SerializeAsString() != seen_bytes) return news;
+    if (!news.steps().empty() || IsFinal(news.job()) ||
+        news.job().SerializeAsString() != seen_bytes) {
+      return news;
+    }
     OCTET_RETURN_IF_ERROR(AwaitChange(lock, job_id, abandoned));
   }
 }
@@ -131,10 +145,10 @@ absl::StatusOr<std::shared_ptr<Mailbox>> Coordinator::Connect(const v1::Hello& h
   mailbox = std::make_shared<Mailbox>();
   unstored_.erase(hello.name());
   if (const absl::Status status = Handle(WorkerConnected{hello}).status(); !status.ok()) {
-    mailboxes_.erase(hello.name());
-    Handle(WorkerDisconnected{hello.name()}).IgnoreError();
+    Drop(hello.name(), absl::ZeroDuration());
     return status;
   }
+  if (hello.supports_recovery()) silences_[hello.name()] = 0;
   spdlog::info("worker {} is up with {} GPUs and {} CPU slots", hello.name(), hello.gpus_size(),
                hello.cpu_slots());
   return mailbox;
@@ -144,22 +158,45 @@ absl::Status Coordinator::Receive(const std::string& node, const Mailbox& connec
                                   const v1::ConnectRequest& message) {
   const std::lock_guard lock(mutex_);
   if (!IsCurrent(node, connection)) return absl::UnavailableError("the connection was closed");
+  if (const auto silence = silences_.find(node); silence != silences_.end()) silence->second = 0;
+  if (message.has_status()) return Handle(WorkerStatusCame{node, message.status()}).status();
   if (message.has_batch()) {
     HandleReports({node, message.batch()});
     return absl::OkStatus();
   }
   if (message.has_store_call()) return Handle(StoreCalled{node, message.store_call()}).status();
-  if (message.has_goodbye()) return Handle(WorkerLeaving{node}).status();
+  if (message.has_goodbye()) {
+    // If this cannot be stored, the ranks' results say the same.
+    Handle(WorkerLeaving{node}).IgnoreError();
+    return absl::OkStatus();
+  }
   return absl::InvalidArgumentError("the server does not know this message; upgrade it");
 }
 
 void Coordinator::Disconnect(const std::string& node, const Mailbox& connection) {
   const std::lock_guard lock(mutex_);
   if (!IsCurrent(node, connection)) return;
-  mailboxes_.erase(node);
-  unstored_.erase(node);
-  Handle(WorkerDisconnected{node}).IgnoreError();
+  Drop(node, absl::ZeroDuration());
   spdlog::info("worker {} is down", node);
+}
+
+void Coordinator::Drop(const std::string& node, absl::Duration silence) {
+  mailboxes_.erase(node);
+  silences_.erase(node);
+  unstored_.erase(node);
+  Handle(WorkerDisconnected{node, silence}).IgnoreError();
+}
+
+void Coordinator::DropSilentWorkers() {
+  std::vector<std::string> silent;
+  for (auto& [node, seconds] : silences_) {
+    if (++seconds > kMostSilentSeconds) silent.push_back(node);
+  }
+  for (const std::string& node : silent) {
+    spdlog::warn("worker {} is down: it has been silent for {} s", node, kMostSilentSeconds);
+    mailboxes_.at(node)->Close();
+    Drop(node, absl::Seconds(kMostSilentSeconds));
+  }
 }
 
 absl::StatusOr<Effects> Coordinator::Handle(const Event& event) {
@@ -222,6 +259,7 @@ void Coordinator::KeepTime() {
     for (auto& [node, batch] : std::exchange(unstored_, {})) {
       HandleReports({node, std::move(batch)});
     }
+    DropSilentWorkers();
     Handle(TimePassed{}).IgnoreError();
   }
 }

@@ -35,10 +35,11 @@ class Coordinator {
   void Close();
 
   absl::StatusOr<v1::SubmitJobResponse> Submit(const v1::SubmitJobRequest& request);
-  absl::StatusOr<v1::Job> Cancel(const std::string& job_id);
+  // Cancels, pauses or resumes a job, or asks for its checkpoint, and returns it.
+  absl::StatusOr<v1::Job> Control(const Event& request);
   absl::StatusOr<v1::Job> Delete(const std::string& job_id);
   absl::StatusOr<v1::Job> Get(const std::string& job_id);
-  absl::StatusOr<v1::Node> Drain(const std::string& node, bool drained);
+  absl::StatusOr<v1::Node> Drain(const DrainRequested& request);
 
   // Calls `view` with the state and the time, while no event can happen.
   template <typename View>
@@ -47,8 +48,8 @@ class Coordinator {
     return view(std::as_const(state_), absl::Now());
   }
 
-  // Blocks until the job differs from `seen` or has steps after `after_step`. The steps may stop
-  // short of the job's last one; the next call then goes on.
+  // Blocks until the job differs from `seen`, has ended or has steps after `after_step`. The steps
+  // may stop short of the job's last one; the next call then goes on.
   absl::StatusOr<v1::WatchJobResponse> AwaitNews(const std::string& job_id, const v1::Job& seen,
                                                  int64_t after_step, const AbandonedFn& abandoned);
   // The log from `start_line` on, with no lines at its end. With `follow` the end is that of a job
@@ -75,6 +76,11 @@ class Coordinator {
   // Keeps a batch that cannot be stored for the next try.
   void HandleReports(WorkerReported reports);
 
+  void Drop(const std::string& node, absl::Duration silence);
+  // Called once a second. Counting calls, and not time, forgives what the server itself slept
+  // through.
+  void DropSilentWorkers();
+
   void KeepTime();
 
   std::mutex mutex_;
@@ -85,6 +91,8 @@ class Coordinator {
   Store store_;
   State state_;
   std::map<std::string, std::shared_ptr<Mailbox>> mailboxes_;
+  // Of the connected workers that send their status: the seconds since their last message.
+  std::map<std::string, int> silences_;
   // By node. A worker sends no more for a rank until these are acknowledged.
   std::multimap<std::string, v1::ReportBatch> unstored_;
   absl::Time last_complaint_ = absl::InfinitePast();

@@ -14,7 +14,7 @@
 // state, event and time always give the same new state and effects.
 namespace octet::server {
 
-// How long the answer of a preview or a benchmark is kept.
+// How long the answer of a task is kept.
 inline constexpr absl::Duration kTaskLinger = absl::Minutes(10);
 
 struct Submitted {
@@ -29,6 +29,18 @@ struct CancelRequested {
   std::string job_id;
 };
 
+struct PauseRequested {
+  std::string job_id;
+};
+
+struct ResumeRequested {
+  std::string job_id;
+};
+
+struct CheckpointRequested {
+  std::string job_id;
+};
+
 struct DeleteRequested {
   std::string job_id;
 };
@@ -37,6 +49,7 @@ struct DrainRequested {
   std::string node;
   // False undrains it.
   bool drained = true;
+  bool keep_jobs = false;
 };
 
 struct WorkerConnected {
@@ -46,6 +59,11 @@ struct WorkerConnected {
 struct WorkerReported {
   std::string node;
   v1::ReportBatch batch;
+};
+
+struct WorkerStatusCame {
+  std::string node;
+  v1::WorkerStatus status;
 };
 
 struct StoreCalled {
@@ -59,22 +77,26 @@ struct WorkerLeaving {
 
 struct WorkerDisconnected {
   std::string node;
+  // How long nothing has come from it. That much of its grace period is over.
+  absl::Duration silence;
 };
 
 struct TimePassed {};
 
 using Event =
-    std::variant<Submitted, CancelRequested, DeleteRequested, DrainRequested, WorkerConnected,
-                 WorkerReported, StoreCalled, WorkerLeaving, WorkerDisconnected, TimePassed>;
+    std::variant<Submitted, CancelRequested, PauseRequested, ResumeRequested, CheckpointRequested,
+                 DeleteRequested, DrainRequested, WorkerConnected, WorkerReported, WorkerStatusCame,
+                 StoreCalled, WorkerLeaving, WorkerDisconnected, TimePassed>;
 
 struct Command {
   std::string node;
   v1::ConnectResponse message;
 };
 
-// What one batch of reports adds to a job's history.
+// What one event adds to a job's history.
 struct History {
-  std::string job_id;
+  // The steps after this one were rolled back. They go before `steps` are added.
+  std::optional<int64_t> resumed_step;
   std::vector<v1::StepReport> steps;
   int64_t first_line = 0;
   std::vector<std::string> lines;
@@ -86,18 +108,19 @@ struct Effects {
   std::map<std::string, std::optional<v1::JobRecord>> jobs_before;
   // The nodes that were described anew or forgotten.
   std::vector<std::string> changed_nodes;
-  // The node that was drained or undrained.
-  std::string toggled_node;
-  History history;
+  // By name, of the nodes where it may have changed.
+  std::map<std::string, Standing> standings_before;
+  // By the job's id.
+  std::map<std::string, History> histories;
   std::vector<Command> commands;
-  // The job that a submit or a cancel was about.
+  // The job that a client's request was about.
   std::string job_id;
 };
 
 // Moves the state on by one event. An event that is refused changes nothing.
 absl::StatusOr<Effects> Apply(State& state, const Event& event, absl::Time now);
 
-// Takes back an event's changes to jobs and to draining, when they could not be stored.
+// Takes back an event's changes to jobs and to the nodes' standing, when they could not be stored.
 void Undo(State& state, const Effects& effects);
 
 // The state of a coordinator that starts now: every worker has the grace period to return.

@@ -89,7 +89,7 @@ void EndRank(v1::JobRecord& record, int rank, const v1::RankResult& result, absl
   record.mutable_ranks(rank)->set_ended(true);
   if (HasOwnFailure(record)) return;
   if (!result.has_failure()) {
-    // Rank 0 commits the model, so its success is the job's.
+    // Rank 0 commits the model and the checkpoints, so its word is the job's.
     if (rank != 0) return;
     *record.mutable_outcome() = result;
   } else if (record.stopping() ||

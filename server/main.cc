@@ -21,7 +21,7 @@ int main(int argc, char** argv) {
   app.add_option("--metrics-listen", options.metrics_listen, "HOST:PORT for /metrics, plain HTTP")
       ->capture_default_str();
   app.add_option("--worker-grace", options.worker_grace_seconds,
-                 "Seconds that a worker may be out of contact before its jobs fail")
+                 "Seconds that a worker may be out of contact before its jobs restart elsewhere")
       ->check(CLI::Range(1, 86'400))
       ->capture_default_str();
   app.add_option("--tls-cert", options.rpc.tls_cert, "PEM file with the server's certificate");

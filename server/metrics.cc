@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "common/version.h"
 #include "server/bottleneck.h"
+#include "server/recovery.h"
 #include "server/timing.h"
 #include "server/views.h"
 
@@ -50,6 +51,22 @@ void AddTotals(Snapshot& out, const v1::Job& job) {
           totals.skipped_steps());
 }
 
+void AddSurvival(Snapshot& out, const v1::JobRecord& record, absl::Time now) {
+  const v1::Job& job = record.job();
+  const Labels id = {{"job_id", job.id()}};
+  out.Add("job_restarts_total", "Attempts that failed and were followed by another.", id,
+          job.restarts());
+  if (job.has_last_step()) {
+    out.Add("job_goodput_ratio",
+            "Share of the time since the first start that went into new steps.", id,
+            Goodput(record, now));
+  }
+  if (job.has_checkpoint_time()) {
+    out.Add("job_last_checkpoint_timestamp_seconds", "When the latest checkpoint was committed.",
+            id, absl::ToDoubleSeconds(ToTime(job.checkpoint_time()) - absl::UnixEpoch()));
+  }
+}
+
 void AddLastStep(Snapshot& out, const State& state, const v1::Job& job) {
   const Labels id = {{"job_id", job.id()}};
   const v1::StepReport& step = job.last_step();
@@ -84,7 +101,8 @@ void AddLastStep(Snapshot& out, const State& state, const v1::Job& job) {
 void AddTime(Snapshot& out, const v1::JobRecord& record) {
   const v1::Job& job = record.job();
   const auto add_phase = [&](const char* phase, double seconds) {
-    out.Add("job_phase_seconds_total", "Wall time of steps and evaluations, by where it went.",
+    out.Add("job_phase_seconds_total",
+            "Wall time of steps, saves and evaluations, by where it went.",
             {{"job_id", job.id()}, {"phase", phase}}, seconds);
   };
   const std::optional<v1::Bottleneck> bottleneck = FindBottleneck(record);
@@ -135,13 +153,15 @@ void AddRanks(Snapshot& out, const v1::Job& job) {
   }
 }
 
-void AddJob(Snapshot& out, const State& state, const v1::JobRecord& record) {
+void AddJob(Snapshot& out, const State& state, const v1::JobRecord& record, absl::Time now) {
   const v1::Job& job = record.job();
   out.Add("job_info", "Always 1; the labels describe the job.",
           {{"job_id", job.id()}, {"name", job.spec().name()}}, 1);
   out.Add("job_state", "1 for the job's present state.",
           {{"job_id", job.id()}, {"state", StateName(job.state())}}, 1);
-  if (job.attempt() > 0) AddTotals(out, job);
+  if (job.attempt() == 0) return;
+  AddTotals(out, job);
+  AddSurvival(out, record, now);
   if (!job.has_last_step()) return;
   AddLastStep(out, state, job);
   AddTime(out, record);
@@ -163,6 +183,21 @@ void AddNode(Snapshot& out, const v1::Node& node) {
   add_slots("cuda", node.gpus_size(), node.free_gpus());
 }
 
+void AddGpu(Snapshot& out, const std::string& node, const v1::GpuStatus& gpu) {
+  const Labels labels = {{"node", node}, {"gpu", std::to_string(gpu.index())}};
+  if (gpu.has_utilization()) {
+    out.Add("node_gpu_utilization_ratio", "Share of the time in which a kernel ran.", labels,
+            gpu.utilization());
+  }
+  if (gpu.has_power_watts()) {
+    out.Add("node_gpu_power_watts", "Power that the card draws.", labels, gpu.power_watts());
+  }
+  if (gpu.has_temperature_celsius()) {
+    out.Add("node_gpu_temperature_celsius", "Temperature of the chip.", labels,
+            gpu.temperature_celsius());
+  }
+}
+
 }  // namespace
 
 std::vector<prometheus::MetricFamily> CollectMetrics(const State& state, absl::Time now) {
@@ -172,9 +207,13 @@ std::vector<prometheus::MetricFamily> CollectMetrics(const State& state, absl::T
     const v1::Job& job = record.job();
     if (IsTask(job)) continue;
     ++jobs_in_state[job.state()];
-    if (!IsFinal(job) || now - ToTime(job.end_time()) < kMetricsLinger) AddJob(out, state, record);
+    if (!IsFinal(job) || now - ToTime(job.end_time()) < kMetricsLinger)
+      AddJob(out, state, record, now);
   }
   for (const v1::Node& node : DescribeNodes(state)) AddNode(out, node);
+  for (const auto& [name, node] : state.nodes) {
+    for (const v1::GpuStatus& gpu : node.status.gpus()) AddGpu(out, name, gpu);
+  }
   out.Add("server_info", "Always 1; the labels describe the server.", {{"version", Version()}}, 1);
   for (int value = v1::JOB_STATE_QUEUED; value <= v1::JobState_MAX; ++value) {
     out.Add("server_jobs", "Jobs in each state.",

@@ -4,11 +4,32 @@
 #include <functional>
 
 namespace octet::server {
+namespace {
+
+// Of a node's CPU slots, or of one of its GPUs.
+SlotKind KindOf(const v1::Hello& node, const v1::Gpu* gpu) {
+  return {.gpu = gpu != nullptr,
+          .capability = gpu != nullptr ? gpu->compute_capability() : 0,
+          .gpu_name = gpu != nullptr ? gpu->name() : "",
+          .version = node.version(),
+          .supports_recovery = node.supports_recovery(),
+          .loopback = node.loopback()};
+}
+
+}  // namespace
+
+SlotKind KindOf(const State& state, const v1::Placement& slot) {
+  const v1::Hello& node = state.nodes.at(slot.node()).hello;
+  if (!slot.has_gpu()) return KindOf(node, nullptr);
+  const auto gpu = std::ranges::find(node.gpus(), slot.gpu(), &v1::Gpu::ordinal);
+  // The worker may have come back without it.
+  return KindOf(node, gpu == node.gpus().end() ? &v1::Gpu::default_instance() : &*gpu);
+}
 
 std::map<std::string, Vacancy> Vacancies(const State& state) {
   std::map<std::string, Vacancy> vacancies;
   for (const auto& [name, node] : state.nodes) {
-    if (!node.up() || node.leaving || node.drained || !node.stale.empty()) continue;
+    if (!node.open()) continue;
     Vacancy& vacancy = vacancies[name];
     vacancy.cpu_slots = node.hello.cpu_slots();
     for (const v1::Gpu& gpu : node.hello.gpus()) vacancy.gpus.insert(gpu.ordinal());
@@ -33,9 +54,9 @@ std::map<SlotKind, Pool> FindPools(const State& state, absl::Time now) {
   std::map<std::string, Vacancy> vacancies = Vacancies(state);
   std::map<SlotKind, Pool> pools;
   for (const auto& [name, node] : state.nodes) {
-    if (node.drained || node.leaving || IsLost(state, node, now)) continue;
+    if (node.standing.drained || node.leaving || IsLost(state, node, now)) continue;
     const Vacancy& vacancy = vacancies[name];
-    SlotKind kind{.version = node.hello.version(), .loopback = node.hello.loopback()};
+    SlotKind kind = KindOf(node.hello, nullptr);
     v1::Placement slot;
     slot.set_node(name);
     const auto add = [&](bool is_free) {
@@ -46,10 +67,8 @@ std::map<SlotKind, Pool> FindPools(const State& state, absl::Time now) {
       pool.free[slot.node()].push_back(slot);
     };
     for (int index = 0; index < node.hello.cpu_slots(); ++index) add(index < vacancy.cpu_slots);
-    kind.gpu = true;
     for (const v1::Gpu& gpu : node.hello.gpus()) {
-      kind.capability = gpu.compute_capability();
-      kind.gpu_name = gpu.name();
+      kind = KindOf(node.hello, &gpu);
       slot.set_gpu(gpu.ordinal());
       add(vacancy.gpus.contains(gpu.ordinal()));
     }

@@ -26,11 +26,14 @@ struct SlotKind {
   std::string gpu_name;
   // Of the worker.
   std::string version;
+  bool supports_recovery = false;
   bool loopback = false;
 
   // NOLINTNEXTLINE(modernize-use-nullptr): it takes the generated `<=> 0` for a pointer.
   auto operator<=>(const SlotKind&) const = default;
 };
+
+SlotKind KindOf(const State& state, const v1::Placement& slot);
 
 struct Pool {
   // By node, in the order of their names. No list is empty.

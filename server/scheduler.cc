@@ -4,199 +4,190 @@
 #include <climits>
 #include <optional>
 
-#include "absl/strings/str_cat.h"
-#include "server/pools.h"
+#include "server/demand.h"
+#include "server/preemption.h"
+#include "server/recovery.h"
 
 namespace octet::server {
 namespace {
 
-constexpr int kFp8Capability = 89;
-
-// The slots that a job may take.
-struct Demand {
-  bool gpu = false;
-  int min_capability = 0;
-  int ranks = 1;
-
-  bool Accepts(const SlotKind& kind) const {
-    return kind.gpu == gpu && kind.capability >= min_capability;
-  }
-  // NOLINTNEXTLINE(modernize-use-nullptr): it takes the generated `<=> 0` for a pointer.
-  auto operator<=>(const Demand&) const = default;
+// What the jobs that came earlier in a round have left of a pool.
+struct Claims {
+  // What a job needs to take its free slots.
+  int least_priority = INT_MIN;
+  // Slots that jobs are giving up, less those that are set aside for jobs that will start soon.
+  int balance = 0;
+  // A job waits for its slots.
+  bool wanted = false;
 };
 
-// Of the GPUs whose workers are not lost. Unset when there are none.
-std::optional<int> BestCapability(const State& state, absl::Time now) {
-  std::optional<int> best;
-  for (const auto& [name, node] : state.nodes) {
-    if (IsLost(state, node, now)) continue;
-    for (const v1::Gpu& gpu : node.hello.gpus()) {
-      best = std::max(best.value_or(0), gpu.compute_capability());
-    }
-  }
-  return best;
+// A job first trains for as long as its start took, so that nodes which come and go cannot keep it
+// restarting.
+bool MayGrow(const State& state, const v1::JobRecord& record, absl::Time now) {
+  if (record.job().placements_size() >= record.job().spec().resources().ranks()) return false;
+  if (IsEnding(record)) return record.interruption() == v1::INTERRUPTION_GROWTH;
+  const absl::Time began = ToTime(record.training_time());
+  return record.job().state() == v1::JOB_STATE_RUNNING &&
+         now - began >= began - ToTime(record.attempt_time()) &&
+         WhyCannotSave(state, record).empty();
 }
 
-Demand DemandOf(const v1::JobSpec& spec, std::optional<int> best_capability) {
-  const std::string& device = spec.resources().device();
-  const int ranks = std::max(spec.resources().ranks(), 1);
-  if (device == "cpu" || (device != "cuda" && !best_capability)) return {.ranks = ranks};
-  // Where no card has FP8, the job takes any, and its rank refuses that card by name.
-  const bool fp8 = spec.precision().compute() == "fp8" && best_capability >= kFp8Capability;
-  return {.gpu = true, .min_capability = fp8 ? kFp8Capability : 0, .ranks = ranks};
-}
-
-bool Offers(const v1::Hello& node, const Demand& demand) {
-  if (!demand.gpu) return node.cpu_slots() > 0;
-  return std::ranges::any_of(node.gpus(), [&](const v1::Gpu& gpu) {
-    return gpu.compute_capability() >= demand.min_capability;
-  });
-}
-
-// One pass over the queue.
+// One pass over the jobs that want slots.
 class Round {
  public:
   Round(const State& state, absl::Time now)
-      : now_(now), best_capability_(BestCapability(state, now)), pools_(FindPools(state, now)) {
-    for (const auto& [name, vacancy] : Vacancies(state)) previews_[name] = 0;
+      : state_(state),
+        now_(now),
+        best_capability_(BestCapability(state, now)),
+        pools_(FindPools(state, now)) {
+    for (const auto& [name, node] : state.nodes) {
+      if (node.open()) previews_[name] = 0;
+    }
     for (const int64_t number : state.jobs.started()) {
-      const v1::Job& job = state.jobs.at(number).job();
-      if (TakesSlots(job)) continue;
-      const auto node = previews_.find(job.placements(0).node());
+      const v1::JobRecord& record = state.jobs.at(number);
+      lowest_priority_ = std::min(lowest_priority_, record.job().spec().resources().priority());
+      if (TakesSlots(record.job())) continue;
+      const auto node = previews_.find(record.job().placements(0).node());
       if (node != previews_.end()) ++node->second;
     }
   }
 
-  // Jobs must come in the queue's order. Empty: the job waits.
-  std::vector<v1::Placement> Place(const v1::Job& job) {
-    if (!TakesSlots(job)) return PlacePreview();
-    const Demand demand = DemandOf(job.spec(), best_capability_);
-    if (unmet_.contains(demand)) return {};
-    const int priority = job.spec().resources().priority();
-    Pool* best = nullptr;
-    Shares best_shares;
-    for (auto& [kind, pool] : pools_) {
-      if (!demand.Accepts(kind) || pool.free_slots < demand.ranks || IsKept(pool, priority)) {
-        continue;
-      }
-      Shares shares = Pack(pool, demand.ranks);
-      if (best == nullptr || shares.size() < best_shares.size()) {
-        best = &pool;
-        best_shares = std::move(shares);
-      }
+  // Jobs must come in the order in which they are served.
+  void Serve(const v1::JobRecord& record) {
+    const v1::Job& job = record.job();
+    if (!TakesSlots(job)) return PlacePreview(record);
+    if (IsStarted(job)) return Grow(record);
+    const Demand demand = DemandOf(job, best_capability_);
+    // Nobody waits for a preview or a benchmark long enough to be worth a preemption.
+    if (unmet_.contains(demand) || Place(record, demand) ||
+        (!IsTask(job) && Preempt(job, demand))) {
+      return;
     }
-    if (best != nullptr) return Take(*best, best_shares);
-    unmet_.insert(demand);
-    KeepSlots(demand, now_ - ToTime(job.create_time()) < kBackfillWindow ? priority : INT_MAX);
-    return {};
+    if (!IsTask(job)) unmet_.insert(demand);
+    const bool is_young = now_ - ToTime(job.create_time()) < kBackfillWindow;
+    KeepSlots(demand, is_young ? job.spec().resources().priority() : INT_MAX);
   }
 
+  Decisions TakeDecisions() { return std::move(decisions_); }
+
  private:
-  std::vector<v1::Placement> PlacePreview() {
+  // How many of the pool's free slots a job may take.
+  int Room(const Pool& pool, int priority) {
+    const Claims& claims = claims_[&pool];
+    return priority < claims.least_priority ? 0 : pool.free_slots + std::min(claims.balance, 0);
+  }
+
+  bool Place(const v1::JobRecord& record, const Demand& demand) {
+    Pool* best = nullptr;
+    Shares best_shares;
+    int best_ranks = demand.min_ranks;
+    for (auto& [kind, pool] : pools_) {
+      const int ranks =
+          std::min(demand.ranks, Room(pool, record.job().spec().resources().priority()));
+      if (!demand.Accepts(kind) || ranks < best_ranks) continue;
+      Shares shares = Pack(pool, ranks);
+      if (best == nullptr || ranks > best_ranks || shares.size() < best_shares.size()) {
+        best = &pool;
+        best_shares = std::move(shares);
+        best_ranks = ranks;
+      }
+    }
+    if (best == nullptr) return false;
+    if (now_ < ToTime(record.back_off_end_time())) {
+      claims_[best].balance -= best_ranks;
+    } else {
+      decisions_.starts.push_back({record.number(), Take(*best, best_shares)});
+    }
+    return true;
+  }
+
+  // Whether room is being made for the job.
+  bool Preempt(const v1::Job& job, const Demand& demand) {
+    const int priority = job.spec().resources().priority();
+    if (priority <= lowest_priority_) return false;
+    if (!tenants_) tenants_ = FindTenants(state_);
+    for (const auto& [kind, pool] : pools_) {
+      Claims& claims = claims_[&pool];
+      if (!demand.Accepts(kind) || priority < claims.least_priority) continue;
+      const int needed = demand.min_ranks - pool.free_slots - claims.balance;
+      const std::vector<Tenant> evicted = Evict((*tenants_)[kind], priority, needed);
+      if (needed > 0 && evicted.empty()) continue;
+      for (const Tenant& tenant : evicted) {
+        claims.balance += tenant.slots;
+        if (!tenant.ending) decisions_.preemptions.push_back({tenant.number, job.id()});
+      }
+      claims.balance -= demand.min_ranks;
+      claims.wanted = true;
+      return true;
+    }
+    return false;
+  }
+
+  // Not while an earlier job waits for the pool: that one would take the slots in between.
+  void Grow(const v1::JobRecord& record) {
+    const v1::Job& job = record.job();
+    const auto pool = pools_.find(KindOf(state_, job.placements(0)));
+    const auto is_open = [&](const auto& slot) { return state_.nodes.at(slot.node()).open(); };
+    if (pool == pools_.end() || claims_[&pool->second].wanted ||
+        !std::ranges::all_of(job.placements(), is_open)) {
+      return;
+    }
+    const int more = std::min(job.spec().resources().ranks() - job.placements_size(),
+                              Room(pool->second, job.spec().resources().priority()));
+    if (more <= 0) return;
+    claims_[&pool->second].balance -= more;
+    if (!IsEnding(record)) decisions_.growths.push_back(record.number());
+  }
+
+  void PlacePreview(const v1::JobRecord& record) {
     const auto idlest =
         std::ranges::min_element(previews_, {}, [](const auto& node) { return node.second; });
-    if (idlest == previews_.end() || idlest->second >= kPreviewsPerNode) return {};
+    if (idlest == previews_.end() || idlest->second >= kPreviewsPerNode) return;
     ++idlest->second;
     v1::Placement placement;
     placement.set_node(idlest->first);
-    return {placement};
-  }
-
-  bool IsKept(const Pool& pool, int priority) const {
-    const auto kept = least_priority_.find(&pool);
-    return kept != least_priority_.end() && priority < kept->second;
+    decisions_.starts.push_back({record.number(), {placement}});
   }
 
   // In the largest pool, which stays the same while jobs come and go.
   void KeepSlots(const Demand& demand, int least_priority) {
     const Pool* largest = nullptr;
     for (const auto& [kind, pool] : pools_) {
-      if (!demand.Accepts(kind) || pool.slots < demand.ranks) continue;
+      if (!demand.Accepts(kind) || pool.slots < demand.min_ranks) continue;
+      claims_[&pool].wanted = true;
       if (largest == nullptr || pool.slots > largest->slots) largest = &pool;
     }
-    if (largest != nullptr && !IsKept(*largest, least_priority)) {
-      least_priority_[largest] = least_priority;
-    }
+    if (largest == nullptr) return;
+    claims_[largest].least_priority = std::max(claims_[largest].least_priority, least_priority);
   }
 
+  const State& state_;
   const absl::Time now_;
   const std::optional<int> best_capability_;
   std::map<SlotKind, Pool> pools_;
+  std::map<const Pool*, Claims> claims_;
   // How many run on each node that can take one.
   std::map<std::string, int> previews_;
-  // What a job needs to take a pool's free slots.
-  std::map<const Pool*, int> least_priority_;
+  // Of the started jobs.
+  int lowest_priority_ = INT_MAX;
+  std::optional<std::map<SlotKind, std::vector<Tenant>>> tenants_;
   std::set<Demand> unmet_;
+  Decisions decisions_;
 };
-
-// Where no worker that offers what the job needs is in service.
-std::optional<std::string> MissingWorker(const State& state, const v1::Job& job,
-                                         const Demand& demand, const std::string& slot,
-                                         absl::Time now) {
-  std::optional<std::string> absent;
-  std::optional<std::string> unfit;
-  for (const auto& [name, node] : state.nodes) {
-    if (TakesSlots(job) && !Offers(node.hello, demand)) {
-      if (!node.up() || unfit) continue;
-      unfit =
-          absl::StrCat("no worker has one (", name, ": ",
-                       demand.gpu ? node.hello.gpu_problem() : "started with --cpu-slots 0", ")");
-    } else if (node.up() && !node.leaving && !node.drained) {
-      return std::nullopt;
-    } else if (!IsLost(state, node, now)) {
-      absent = absl::StrCat("worker ", name, node.drained ? " is drained" : " is out of contact");
-    }
-  }
-  if (!absent && !unfit) return "waiting for a worker: none is connected; start octet-worker";
-  return absl::StrCat("waiting for a ", slot, ": ", absent ? *absent : unfit.value_or(""));
-}
 
 }  // namespace
 
-std::vector<Assignment> Schedule(const State& state, absl::Time now) {
-  std::vector<Assignment> assignments;
-  if (state.jobs.queued().empty() || state.storage_failing) return assignments;
+Decisions Schedule(const State& state, absl::Time now) {
+  std::set<JobTable::Turn> growers;
+  for (const int64_t number : state.jobs.started()) {
+    if (MayGrow(state, state.jobs.at(number), now)) growers.insert(TurnOf(state.jobs.at(number)));
+  }
+  if (state.storage_failing || (state.jobs.queued().empty() && growers.empty())) return {};
+  std::vector<JobTable::Turn> turns;
+  std::ranges::merge(state.jobs.queued(), growers, std::back_inserter(turns));
   Round round(state, now);
-  for (const auto& [order, number] : state.jobs.queued()) {
-    std::vector<v1::Placement> placements = round.Place(state.jobs.at(number).job());
-    if (!placements.empty()) assignments.push_back({number, std::move(placements)});
-  }
-  return assignments;
-}
-
-std::string WaitReason(const State& state, const v1::Job& job, absl::Time now) {
-  if (state.storage_failing) return "waiting: the server cannot store changes; check its disk";
-  const Demand demand = DemandOf(job.spec(), BestCapability(state, now));
-  const std::string unit = demand.gpu ? "GPU" : "CPU slot";
-  const char* feature = demand.min_capability > 0 ? " with FP8" : "";
-  const std::string slot = !TakesSlots(job) ? "worker" : unit + feature;
-  if (auto reason = MissingWorker(state, job, demand, slot, now)) return *std::move(reason);
-  if (!TakesSlots(job)) return "waiting for a worker: each is busy with other previews and plans";
-
-  int all = 0;
-  int alike = 0;
-  int free = 0;
-  for (const auto& [kind, pool] : FindPools(state, now)) {
-    if (!demand.Accepts(kind)) continue;
-    all += pool.slots;
-    alike = std::max(alike, pool.slots);
-    if (pool.slots >= demand.ranks) free = std::max(free, pool.free_slots);
-  }
-  if (free >= demand.ranks) {
-    return absl::StrCat("waiting for its turn: the free ", unit,
-                        "s are kept for an earlier job or one of higher priority");
-  }
-  if (demand.ranks == 1) return absl::StrCat("waiting for a free ", slot, ": every one is in use");
-  const std::string lead =
-      absl::StrCat("waiting for ", demand.ranks, " ", unit, "s", feature, ": ");
-  if (alike >= demand.ranks) return absl::StrCat(lead, free, " of ", alike, " are free");
-  if (all < demand.ranks) {
-    return absl::StrCat(lead, "the workers in service have ", all,
-                        "; add workers or lower resources.ranks");
-  }
-  return absl::StrCat(lead, "only ", alike, " of ", all,
-                      " can work together; a job needs one GPU model, one worker version, and "
-                      "workers that all advertise a loopback address or none");
+  for (const auto& [order, number] : turns) round.Serve(state.jobs.at(number));
+  return round.TakeDecisions();
 }
 
 }  // namespace octet::server

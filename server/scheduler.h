@@ -21,13 +21,22 @@ struct Assignment {
   std::vector<v1::Placement> placements;
 };
 
-// The queued jobs to start now, by priority and then by age, each with all its ranks. A job that
-// does not fit yet has the free slots of one pool kept for it: from jobs of lower priority always,
-// and from all once the backfill window has passed. One that no pool could hold keeps none.
-// `device: auto` wants GPUs if any worker that is not lost has one, and else CPU slots.
-std::vector<Assignment> Schedule(const State& state, absl::Time now);
+struct Preemption {
+  int64_t job_number = 0;
+  std::string for_job_id;
+};
 
-// Why Schedule does not start this queued job.
-std::string WaitReason(const State& state, const v1::Job& job, absl::Time now);
+struct Decisions {
+  std::vector<Assignment> starts;
+  std::vector<Preemption> preemptions;
+  // The numbers of the jobs that could have more ranks than they have.
+  std::vector<int64_t> growths;
+};
+
+// Serves jobs by priority and then by age. Each gets as many ranks as are free, if that is at least
+// its `min_ranks`, or else preempts jobs of lower priority if that makes enough room. Otherwise it
+// has the free slots of one pool kept for it: from jobs of lower priority always, and from all once
+// the backfill window has passed. One that no pool could hold keeps none.
+Decisions Schedule(const State& state, absl::Time now);
 
 }  // namespace octet::server

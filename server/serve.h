@@ -10,7 +10,7 @@ struct ServerOptions {
   rpc::ListenerOptions rpc;
   std::string metrics_listen = "127.0.0.1:7471";
   std::string state_dir;
-  int worker_grace_seconds = 30;
+  int worker_grace_seconds = 15;
 };
 
 // Runs the coordinator until SIGINT or SIGTERM. Once it is ready, it prints the addresses that it

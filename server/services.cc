@@ -151,15 +151,37 @@ class Jobs final : public Guarded<v1::JobService::Service, rpc::Caller::kClient>
 
   grpc::Status CancelJob(ServerContext* context, const v1::CancelJobRequest* request,
                          v1::CancelJobResponse* response) override {
-    return Answer(__func__, context, [&](Coordinator& coordinator) {
-      return Reply(coordinator.Cancel(request->job_id()), response->mutable_job());
-    });
+    return Control(__func__, context, CancelRequested{request->job_id()}, response->mutable_job());
+  }
+
+  grpc::Status PauseJob(ServerContext* context, const v1::PauseJobRequest* request,
+                        v1::PauseJobResponse* response) override {
+    return Control(__func__, context, PauseRequested{request->job_id()}, response->mutable_job());
+  }
+
+  grpc::Status ResumeJob(ServerContext* context, const v1::ResumeJobRequest* request,
+                         v1::ResumeJobResponse* response) override {
+    return Control(__func__, context, ResumeRequested{request->job_id()}, response->mutable_job());
+  }
+
+  grpc::Status CheckpointJob(ServerContext* context, const v1::CheckpointJobRequest* request,
+                             v1::CheckpointJobResponse* response) override {
+    return Control(__func__, context, CheckpointRequested{request->job_id()},
+                   response->mutable_job());
   }
 
   grpc::Status DeleteJob(ServerContext* context, const v1::DeleteJobRequest* request,
                          v1::DeleteJobResponse* response) override {
     return Answer(__func__, context, [&](Coordinator& coordinator) {
       return Reply(coordinator.Delete(request->job_id()), response->mutable_job());
+    });
+  }
+
+ private:
+  grpc::Status Control(const char* method, ServerContext* context, const Event& request,
+                       v1::Job* job) {
+    return Answer(method, context, [&](Coordinator& coordinator) {
+      return Reply(coordinator.Control(request), job);
     });
   }
 };
@@ -180,14 +202,16 @@ class Nodes final : public Guarded<v1::NodeService::Service, rpc::Caller::kClien
   grpc::Status DrainNode(ServerContext* context, const v1::DrainNodeRequest* request,
                          v1::DrainNodeResponse* response) override {
     return Answer(__func__, context, [&](Coordinator& coordinator) {
-      return Reply(coordinator.Drain(request->name(), /*drained=*/true), response->mutable_node());
+      return Reply(coordinator.Drain({.node = request->name(), .keep_jobs = request->keep_jobs()}),
+                   response->mutable_node());
     });
   }
 
   grpc::Status UndrainNode(ServerContext* context, const v1::UndrainNodeRequest* request,
                            v1::UndrainNodeResponse* response) override {
     return Answer(__func__, context, [&](Coordinator& coordinator) {
-      return Reply(coordinator.Drain(request->name(), /*drained=*/false), response->mutable_node());
+      return Reply(coordinator.Drain({.node = request->name(), .drained = false}),
+                   response->mutable_node());
     });
   }
 };

@@ -5,10 +5,6 @@
 namespace octet::server {
 namespace {
 
-JobTable::Turn TurnOf(const v1::JobRecord& record) {
-  return {-record.job().spec().resources().priority(), record.number()};
-}
-
 bool HoldsFolder(const v1::Job& job) { return !IsFinal(job) && !IsTask(job); }
 
 }  // namespace
@@ -25,6 +21,10 @@ bool IsFinal(const v1::Job& job) {
 bool IsTask(const v1::Job& job) { return job.task().kind_case() != v1::Task::KIND_NOT_SET; }
 
 bool TakesSlots(const v1::Job& job) { return !job.task().has_preview() && !job.task().has_plan(); }
+
+bool IsEnding(const v1::JobRecord& record) {
+  return record.stopping() || record.interruption() != v1::INTERRUPTION_UNSPECIFIED;
+}
 
 std::string StateName(v1::JobState state) {
   return std::string(absl::StripPrefix(v1::JobState_Name(state), "JOB_STATE_"));
@@ -82,6 +82,12 @@ const v1::JobRecord* JobTable::Find(const Index& index, const std::string& key) 
   const auto found = index.find(key);
   return found == index.end() ? nullptr : &at(found->second);
 }
+
+JobTable::Turn TurnOf(const v1::JobRecord& record) {
+  return {-record.job().spec().resources().priority(), record.number()};
+}
+
+RankKey KeyOf(const v1::RankId& id) { return {id.job_id(), id.attempt(), id.rank()}; }
 
 bool IsLost(const State& state, const NodeRecord& node, absl::Time now) {
   return node.down_since && now - *node.down_since >= state.grace;

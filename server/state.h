@@ -7,6 +7,7 @@
 #include <string>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 #include "absl/time/time.h"
 #include "octet/v1/job_record.pb.h"
@@ -22,6 +23,8 @@ bool IsFinal(const v1::Job& job);
 bool IsTask(const v1::Job& job);
 // All but previews and plans do.
 bool TakesSlots(const v1::Job& job);
+// Of a started job: its ranks have been told to end, with a save or without.
+bool IsEnding(const v1::JobRecord& record);
 // "QUEUED", "RUNNING" and so on.
 std::string StateName(v1::JobState state);
 
@@ -38,7 +41,7 @@ class JobTable {
   // These three return null when there is none. Put and Erase invalidate that job's pointer.
   const v1::JobRecord* Find(const std::string& id) const;
   const v1::JobRecord* FindByRequest(const std::string& request_id) const;
-  // The queued or started training job with this `output_dir`.
+  // The training job that has not ended with this `output_dir`.
   const v1::JobRecord* FindByFolder(const std::string& folder) const;
 
   // By number, which is the order of submission.
@@ -64,22 +67,41 @@ class JobTable {
   Index by_folder_;
 };
 
+JobTable::Turn TurnOf(const v1::JobRecord& record);
+
+// Job id, attempt and rank.
+using RankKey = std::tuple<std::string, int, int>;
+RankKey KeyOf(const v1::RankId& id);
+
+// Whether a node is trusted with jobs. It outlasts the node's connections and workers.
+struct Standing {
+  bool drained = false;
+  // Empty unless the coordinator drained it.
+  std::string drain_reason;
+  // When attempts failed there lately. These are not stored.
+  std::vector<absl::Time> faults;
+};
+
 struct NodeRecord {
   // The latest, without its ranks.
   v1::Hello hello;
   // Unset while the worker is connected.
   std::optional<absl::Time> down_since;
   bool leaving = false;
-  bool drained = false;
-  // Ranks that the coordinator has given up but that may still run there, by job id, attempt and
-  // rank. They hold slots that it no longer counts, so the node gets no job until they have ended.
-  std::set<std::tuple<std::string, int, int>> stale;
+  Standing standing;
+  // The latest of this connection.
+  v1::WorkerStatus status;
+  // Ranks that the coordinator has given up but that may still run there. They hold slots that it
+  // no longer counts, so the node gets no job until they have ended.
+  std::set<RankKey> stale;
 
   bool up() const { return !down_since.has_value(); }
+  // It can take a job now.
+  bool open() const { return up() && !leaving && !standing.drained && stale.empty(); }
 };
 
 struct State {
-  // How long a worker may be out of contact before its jobs fail.
+  // How long a worker may be out of contact before its ranks are given up.
   absl::Duration grace;
   JobTable jobs;
   std::map<std::string, NodeRecord> nodes;

@@ -24,6 +24,7 @@ CREATE TABLE steps (job_id TEXT, step INTEGER, report BLOB NOT NULL,
 CREATE TABLE logs (job_id TEXT, line INTEGER, text TEXT NOT NULL,
                    PRIMARY KEY (job_id, line)) WITHOUT ROWID;
 )",
+    "ALTER TABLE nodes ADD COLUMN drain_reason TEXT NOT NULL DEFAULT '';",
 };
 
 absl::StatusOr<Descriptor> LockFolder(const std::filesystem::path& folder) {
@@ -78,7 +79,8 @@ bool IsOnlyProgress(const State& state, const Effects& effects) {
   return effects.changed_nodes.empty() &&
          std::ranges::all_of(effects.jobs_before, [&](const auto& entry) {
            const v1::JobRecord* record = state.jobs.Find(entry.first);
-           return entry.first == effects.history.job_id && IsStarted(record->job()) &&
+           return effects.histories.contains(entry.first) && IsStarted(record->job()) &&
+                  entry.second && entry.second->job().attempt() == record->job().attempt() &&
                   std::ranges::none_of(record->ranks(), &v1::RankRecord::ended);
          });
 }
@@ -99,9 +101,10 @@ absl::StatusOr<std::vector<v1::JobRecord>> Store::LoadJobs() {
 
 absl::StatusOr<std::vector<NodeRecord>> Store::LoadNodes() {
   std::vector<NodeRecord> nodes;
-  OCTET_RETURN_IF_ERROR(
-      database_.Run("SELECT hello, drained FROM nodes", {}, [&](const Database::Row& row) {
-        nodes.push_back({.drained = row.Integer(1) != 0});
+  OCTET_RETURN_IF_ERROR(database_.Run(
+      "SELECT hello, drained, drain_reason FROM nodes", {}, [&](const Database::Row& row) {
+        nodes.push_back({.standing = {.drained = row.Integer(1) != 0,
+                                      .drain_reason = std::string(row.Bytes(2))}});
         return Parse(database_, row.Bytes(0), nodes.back().hello);
       }));
   return nodes;
@@ -127,11 +130,13 @@ absl::Status Store::Write(const State& state, const Effects& effects) {
     const auto node = state.nodes.find(name);
     OCTET_RETURN_IF_ERROR(node == state.nodes.end()
                               ? database_.Run("DELETE FROM nodes WHERE name = ?", {name})
-                              : database_.Run("REPLACE INTO nodes VALUES (?, ?, ?)",
+                              : database_.Run("REPLACE INTO nodes VALUES (?, ?, ?, ?)",
                                               {name, Blob{node->second.hello.SerializeAsString()},
-                                               int64_t{node->second.drained}}));
+                                               int64_t{node->second.standing.drained},
+                                               node->second.standing.drain_reason}));
   }
-  return Append(effects.history);
+  for (const auto& [id, history] : effects.histories) OCTET_RETURN_IF_ERROR(Append(id, history));
+  return absl::OkStatus();
 }
 
 absl::Status Store::Forget(const std::string& job_id) {
@@ -140,8 +145,11 @@ absl::Status Store::Forget(const std::string& job_id) {
   return database_.Run("DELETE FROM jobs WHERE id = ?", {job_id});
 }
 
-absl::Status Store::Append(const History& history) {
-  const std::string& id = history.job_id;
+absl::Status Store::Append(const std::string& id, const History& history) {
+  if (history.resumed_step) {
+    OCTET_RETURN_IF_ERROR(database_.Run("DELETE FROM steps WHERE job_id = ? AND step > ?",
+                                        {id, *history.resumed_step}));
+  }
   for (const v1::StepReport& step : history.steps) {
     OCTET_RETURN_IF_ERROR(database_.Run("REPLACE INTO steps VALUES (?, ?, ?)",
                                         {id, step.step(), Blob{step.SerializeAsString()}}));

@@ -42,7 +42,7 @@ class Store {
 
   absl::Status Write(const State& state, const Effects& effects);
   absl::Status Forget(const std::string& job_id);
-  absl::Status Append(const History& history);
+  absl::Status Append(const std::string& id, const History& history);
 
   Descriptor lock_;
   Database database_;

@@ -25,7 +25,9 @@ v1::PhaseSeconds PhasesOf(const v1::StepReport& step) {
   phases.set_data(take(reported.data()));
   phases.set_network(take(reported.network()));
   phases.set_straggler(take(reported.straggler()));
+  phases.set_offload(take(reported.offload()));
   phases.set_compute(left);
+  phases.set_checkpoint(Sound(reported.checkpoint()));
   phases.set_eval(Sound(reported.eval()));
   return phases;
 }
@@ -36,6 +38,8 @@ void Blend(v1::PhaseSeconds& sum, double keep, const v1::PhaseSeconds& step, dou
   sum.set_network(keep * sum.network() + weight * step.network());
   sum.set_straggler(keep * sum.straggler() + weight * step.straggler());
   sum.set_data(keep * sum.data() + weight * step.data());
+  sum.set_offload(keep * sum.offload() + weight * step.offload());
+  sum.set_checkpoint(keep * sum.checkpoint() + weight * step.checkpoint());
   sum.set_eval(keep * sum.eval() + weight * step.eval());
 }
 
@@ -54,11 +58,13 @@ void AddCollective(v1::JobTotals& totals, const v1::CollectiveReport& report) {
 
 }  // namespace
 
-std::array<std::pair<const char*, double>, 4> Causes(const v1::PhaseSeconds& phases) {
+std::array<std::pair<const char*, double>, 6> Causes(const v1::PhaseSeconds& phases) {
   return {{{"compute", phases.compute()},
            {"network", phases.network()},
            {"straggler", phases.straggler()},
-           {"data", phases.data()}}};
+           {"data", phases.data()},
+           {"offload", phases.offload()},
+           {"checkpoint", phases.checkpoint()}}};
 }
 
 void AbsorbTiming(v1::JobRecord& record, const v1::StepReport& step) {
@@ -67,10 +73,15 @@ void AbsorbTiming(v1::JobRecord& record, const v1::StepReport& step) {
   const v1::PhaseSeconds phases = PhasesOf(step);
   Blend(*totals.mutable_phase_seconds(), 1, phases, 1);
   for (const v1::CollectiveReport& report : step.collectives()) AddCollective(totals, report);
+  if (step.step() > record.furthest_step()) {
+    record.set_furthest_step(step.step());
+    record.set_useful_seconds(record.useful_seconds() + Sound(step.seconds()));
+  }
 
-  // The first step pays for warming up, so the second replaces it. From there on this is the mean,
-  // until it becomes a moving average.
-  const double counted = static_cast<double>(std::max<int64_t>(totals.steps() - 1, 1));
+  // An attempt's first step pays for warming up, so the second replaces it. From there on this is
+  // the mean, until it becomes a moving average.
+  record.set_attempt_steps(record.attempt_steps() + 1);
+  const double counted = static_cast<double>(std::max<int64_t>(record.attempt_steps() - 1, 1));
   const double weight = std::max(kSmoothing, 1 / counted);
   const auto smooth = [&](double old, double now) {
     return (1 - weight) * old + weight * Sound(now);

@@ -8,8 +8,8 @@
 // Where a job's time goes.
 namespace octet::server {
 
-// What can limit a step, with its seconds.
-std::array<std::pair<const char*, double>, 4> Causes(const v1::PhaseSeconds& phases);
+// What can limit a job, with its seconds.
+std::array<std::pair<const char*, double>, 6> Causes(const v1::PhaseSeconds& phases);
 
 // Adds a step, which the totals already count, to the job's sums of time and its smoothed speed.
 void AbsorbTiming(v1::JobRecord& record, const v1::StepReport& step);

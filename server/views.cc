@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "server/bottleneck.h"
 #include "server/pools.h"
-#include "server/scheduler.h"
+#include "server/wait_reasons.h"
 
 namespace octet::server {
 namespace {
@@ -21,26 +21,41 @@ absl::StatusOr<int> PageSize(int requested) {
   return requested == 0 ? 100 : std::min(requested, 1000);
 }
 
+// Empty while all is well with the started job.
+std::string Trouble(const State& state, const v1::JobRecord& record) {
+  const v1::Job& job = record.job();
+  if (record.outcome().has_failure() && !record.cancelling()) {
+    return "failing: " + record.outcome().failure().message();
+  }
+  for (const v1::Placement& placement : job.placements()) {
+    if (state.nodes.at(placement.node()).up()) continue;
+    return absl::StrCat("worker ", placement.node(), " is out of contact; it has ",
+                        absl::FormatDuration(state.grace), " to return");
+  }
+  if (record.cancelling()) return "cancelling: waiting for the ranks to end";
+  if (record.interruption() == v1::INTERRUPTION_PAUSE) return "pausing: saving a checkpoint";
+  if (!record.requeue_reason().empty())
+    return "saving to be queued again: " + record.requeue_reason();
+  if (!job.checkpoint_problem().empty()) return "the last save failed: " + job.checkpoint_problem();
+  if (const int ranks = job.spec().resources().ranks(); job.placements_size() < ranks) {
+    return absl::StrCat("on ", job.placements_size(), " of ", ranks, " ranks until more are free");
+  }
+  return "";
+}
+
+v1::Job Describe(const State& state, const v1::JobRecord& record, WaitReasons& reasons) {
+  v1::Job job = record.job();
+  if (job.state() == v1::JOB_STATE_QUEUED) job.set_reason(reasons.For(record));
+  if (IsStarted(job)) job.set_reason(Trouble(state, record));
+  if (auto bottleneck = FindBottleneck(record)) *job.mutable_bottleneck() = *std::move(bottleneck);
+  return job;
+}
+
 }  // namespace
 
 v1::Job DescribeJob(const State& state, const v1::JobRecord& record, absl::Time now) {
-  v1::Job job = record.job();
-  if (job.state() == v1::JOB_STATE_QUEUED) job.set_reason(WaitReason(state, job, now));
-  if (auto bottleneck = FindBottleneck(record)) *job.mutable_bottleneck() = *std::move(bottleneck);
-  if (!IsStarted(job)) return job;
-  if (record.cancelling()) {
-    job.set_reason("cancelling: waiting for the ranks to end");
-  } else if (record.outcome().has_failure()) {
-    job.set_reason("failing: " + record.outcome().failure().message());
-    return job;
-  }
-  for (const v1::Placement& placement : job.placements()) {
-    if (!state.nodes.at(placement.node()).up()) {
-      job.set_reason(absl::StrCat("worker ", placement.node(), " is out of contact; it has ",
-                                  absl::FormatDuration(state.grace), " to return"));
-    }
-  }
-  return job;
+  WaitReasons reasons(state, now);
+  return Describe(state, record, reasons);
 }
 
 std::vector<v1::Node> DescribeNodes(const State& state) {
@@ -49,7 +64,8 @@ std::vector<v1::Node> DescribeNodes(const State& state) {
     v1::Node& node = nodes[name];
     node.set_name(name);
     node.set_up(record.up());
-    node.set_drained(record.drained);
+    node.set_drained(record.standing.drained);
+    node.set_drain_reason(record.standing.drain_reason);
     node.set_version(record.hello.version());
     node.set_cpu_slots(record.hello.cpu_slots());
     *node.mutable_gpus() = record.hello.gpus();
@@ -83,6 +99,7 @@ absl::StatusOr<v1::ListJobsResponse> PageOfJobs(const State& state,
   }
   v1::ListJobsResponse page;
   size_t bytes = 0;
+  WaitReasons reasons(state, now);
   const auto& all = state.jobs.all();
   for (auto next = std::make_reverse_iterator(all.upper_bound(newest)); next != all.rend();
        ++next) {
@@ -91,7 +108,7 @@ absl::StatusOr<v1::ListJobsResponse> PageOfJobs(const State& state,
       page.set_next_page_token(absl::StrCat(next->first));
       break;
     }
-    bytes += (*page.add_jobs() = DescribeJob(state, next->second, now)).ByteSizeLong();
+    bytes += (*page.add_jobs() = Describe(state, next->second, reasons)).ByteSizeLong();
   }
   return page;
 }

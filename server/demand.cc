@@ -1,0 +1,47 @@
+#include "server/demand.h"
+
+#include <algorithm>
+#include <string>
+
+namespace octet::server {
+namespace {
+
+constexpr int kFp8Capability = 89;
+
+}  // namespace
+
+std::optional<int> BestCapability(const State& state, absl::Time now) {
+  std::optional<int> best;
+  for (const auto& [name, node] : state.nodes) {
+    if (IsLost(state, node, now)) continue;
+    for (const v1::Gpu& gpu : node.hello.gpus()) {
+      best = std::max(best.value_or(0), gpu.compute_capability());
+    }
+  }
+  return best;
+}
+
+Demand DemandOf(const v1::Job& job, std::optional<int> best_capability) {
+  const v1::ResourcesSpec& resources = job.spec().resources();
+  Demand demand{.ranks = std::max(resources.ranks(), 1)};
+  demand.min_ranks = resources.has_min_ranks() ? resources.min_ranks() : demand.ranks;
+  // A job that has trained keeps what `auto` chose for its device and precision.
+  const v1::JobSpec& spec = job.plan().has_spec() ? job.plan().spec() : job.spec();
+  const std::string& device = spec.resources().device();
+  demand.gpu = device == "cuda" || (device != "cpu" && best_capability);
+  // Where no card has FP8, a new job takes any, and its rank refuses that card by name.
+  if (demand.gpu && spec.precision().compute() == "fp8" &&
+      (job.has_plan() || best_capability >= kFp8Capability)) {
+    demand.min_capability = kFp8Capability;
+  }
+  return demand;
+}
+
+bool CouldEverStart(const State& state, const v1::Job& job, absl::Time now) {
+  const Demand demand = DemandOf(job, BestCapability(state, now));
+  return std::ranges::any_of(FindPools(state, now), [&](const auto& entry) {
+    return demand.Accepts(entry.first) && entry.second.slots >= demand.min_ranks;
+  });
+}
+
+}  // namespace octet::server

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <compare>
+#include <optional>
+
+#include "server/pools.h"
+
+namespace octet::server {
+
+// The slots that a job may take.
+struct Demand {
+  bool gpu = false;
+  int min_capability = 0;
+  int min_ranks = 1;
+  int ranks = 1;
+
+  bool Accepts(const SlotKind& kind) const {
+    return kind.gpu == gpu && kind.capability >= min_capability;
+  }
+  // NOLINTNEXTLINE(modernize-use-nullptr): it takes the generated `<=> 0` for a pointer.
+  auto operator<=>(const Demand&) const = default;
+};
+
+// Of the GPUs whose workers are not lost. Unset when there are none.
+std::optional<int> BestCapability(const State& state, absl::Time now);
+
+// `device: auto` wants GPUs if the cluster has one or the job has trained on one, and else CPU
+// slots.
+Demand DemandOf(const v1::Job& job, std::optional<int> best_capability);
+
+// Whether the workers in service could hold the job if they had no other.
+bool CouldEverStart(const State& state, const v1::Job& job, absl::Time now);
+
+}  // namespace octet::server
