@@ -57,6 +57,10 @@ absl::Status Cluster::Retry(Kind kind, const Attempt& attempt) const {
 
     if (status.ok()) return status;
     if (options_.stop.stop_requested()) return absl::CancelledError("interrupted");
+    if (absl::IsUnimplemented(status)) {
+      return absl::FailedPreconditionError("the server at " + server +
+                                           " is too old for this; upgrade it");
+    }
     const bool is_silent = kind == Kind::kUnary && absl::IsDeadlineExceeded(status);
     if (!IsConnectionFault(status) && !is_silent) return status;
     if (heard) {
@@ -115,23 +119,38 @@ absl::StatusOr<v1::Job> Cluster::Find(const std::string& id) const {
   return *found;
 }
 
-absl::StatusOr<v1::Job> Cluster::Cancel(const std::string& id) const {
-  v1::CancelJobRequest request;
+template <typename Request, typename Response, typename Method>
+absl::StatusOr<v1::Job> Cluster::Control(Method method, const std::string& id) const {
+  Request request;
   request.set_job_id(id);
-  v1::CancelJobResponse response;
-  OCTET_RETURN_IF_ERROR(Call<v1::JobService>(&JobStub::CancelJob, request, response));
+  Response response;
+  OCTET_RETURN_IF_ERROR(Call<v1::JobService>(method, request, response));
   return response.job();
 }
 
-absl::Status Cluster::Delete(const std::string& id) const {
-  v1::DeleteJobRequest request;
-  request.set_job_id(id);
-  v1::DeleteJobResponse response;
-  return Call<v1::JobService>(&JobStub::DeleteJob, request, response);
+absl::StatusOr<v1::Job> Cluster::Cancel(const std::string& id) const {
+  return Control<v1::CancelJobRequest, v1::CancelJobResponse>(&JobStub::CancelJob, id);
 }
 
-absl::StatusOr<v1::Node> Cluster::Drain(const std::string& name) const {
+absl::StatusOr<v1::Job> Cluster::Pause(const std::string& id) const {
+  return Control<v1::PauseJobRequest, v1::PauseJobResponse>(&JobStub::PauseJob, id);
+}
+
+absl::StatusOr<v1::Job> Cluster::Resume(const std::string& id) const {
+  return Control<v1::ResumeJobRequest, v1::ResumeJobResponse>(&JobStub::ResumeJob, id);
+}
+
+absl::StatusOr<v1::Job> Cluster::Checkpoint(const std::string& id) const {
+  return Control<v1::CheckpointJobRequest, v1::CheckpointJobResponse>(&JobStub::CheckpointJob, id);
+}
+
+absl::Status Cluster::Delete(const std::string& id) const {
+  return Control<v1::DeleteJobRequest, v1::DeleteJobResponse>(&JobStub::DeleteJob, id).status();
+}
+
+absl::StatusOr<v1::Node> Cluster::Drain(const std::string& name, bool keep_jobs) const {
   v1::DrainNodeRequest request;
+  request.set_keep_jobs(keep_jobs);
   request.set_name(name);
   v1::DrainNodeResponse response;
   OCTET_RETURN_IF_ERROR(Call<v1::NodeService>(&NodeStub::DrainNode, request, response));

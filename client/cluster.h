@@ -37,8 +37,11 @@ class Cluster {
   // By its id, or by a start of it that no other job shares.
   absl::StatusOr<v1::Job> Find(const std::string& id) const;
   absl::StatusOr<v1::Job> Cancel(const std::string& id) const;
+  absl::StatusOr<v1::Job> Pause(const std::string& id) const;
+  absl::StatusOr<v1::Job> Resume(const std::string& id) const;
+  absl::StatusOr<v1::Job> Checkpoint(const std::string& id) const;
   absl::Status Delete(const std::string& id) const;
-  absl::StatusOr<v1::Node> Drain(const std::string& name) const;
+  absl::StatusOr<v1::Node> Drain(const std::string& name, bool keep_jobs) const;
   absl::StatusOr<v1::Node> Undrain(const std::string& name) const;
 
   // All pages in one.
@@ -66,6 +69,9 @@ class Cluster {
 
   template <typename Service, typename Method, typename Request, typename Response>
   absl::Status Call(Method method, const Request& request, Response& response) const;
+  // A call whose request has only a job's id, and whose response only the job.
+  template <typename Request, typename Response, typename Method>
+  absl::StatusOr<v1::Job> Control(Method method, const std::string& id) const;
 
   Options options_;
   rpc::Connection connection_;

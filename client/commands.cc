@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/cluster.h"
+#include "client/connect.h"
 #include "client/console.h"
 #include "client/execute.h"
 #include "client/follow.h"
@@ -18,19 +19,6 @@
 
 namespace octet::client {
 namespace {
-
-absl::StatusOr<Cluster> Connect(const Arguments& arguments, Console& console) {
-  Cluster::Options options{
-      .connection = arguments.connection,
-      .stop = CatchInterrupts().get_token(),
-      .on_notice = [&console](const std::string& notice) { console.Print("octet: " + notice); }};
-  if (arguments.timeout_seconds) {
-    options.deadline =
-        Cluster::Clock::now() + std::chrono::duration_cast<Cluster::Clock::duration>(
-                                    std::chrono::duration<double>(*arguments.timeout_seconds));
-  }
-  return Cluster::Connect(std::move(options));
-}
 
 absl::Status IgnoreUpdate(const v1::WatchJobResponse& /*update*/) { return absl::OkStatus(); }
 
@@ -51,12 +39,26 @@ absl::StatusOr<ExitStatus> SetDrained(const Arguments& arguments, bool drained) 
   Console console;
   OCTET_ASSIGN_OR_RETURN(const Cluster cluster, Connect(arguments, console));
   OCTET_ASSIGN_OR_RETURN(const v1::Node node,
-                         drained ? cluster.Drain(arguments.node) : cluster.Undrain(arguments.node));
+                         drained ? cluster.Drain(arguments.node, arguments.keep_jobs)
+                                 : cluster.Undrain(arguments.node));
   std::cout << (arguments.json ? ToJson(node) + "\n" : RenderDraining(node));
   return ExitStatus::kDone;
 }
 
 }  // namespace
+
+absl::StatusOr<Cluster> Connect(const Arguments& arguments, Console& console) {
+  Cluster::Options options{
+      .connection = arguments.connection,
+      .stop = CatchInterrupts().get_token(),
+      .on_notice = [&console](const std::string& notice) { console.Print("octet: " + notice); }};
+  if (arguments.timeout_seconds) {
+    options.deadline =
+        Cluster::Clock::now() + std::chrono::duration_cast<Cluster::Clock::duration>(
+                                    std::chrono::duration<double>(*arguments.timeout_seconds));
+  }
+  return Cluster::Connect(std::move(options));
+}
 
 absl::StatusOr<ExitStatus> Run(const Arguments& arguments) {
   OCTET_ASSIGN_OR_RETURN(const v1::JobSpec spec, LoadSpec(arguments.job, arguments.overrides));

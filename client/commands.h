@@ -30,6 +30,7 @@ struct Arguments {
   std::optional<double> timeout_seconds;
   int steps = 3;
   bool follow = false;
+  bool keep_jobs = false;
   bool json = false;
 };
 
@@ -44,6 +45,9 @@ absl::StatusOr<ExitStatus> Watch(const Arguments& arguments);
 absl::StatusOr<ExitStatus> Logs(const Arguments& arguments);
 absl::StatusOr<ExitStatus> Wait(const Arguments& arguments);
 absl::StatusOr<ExitStatus> Cancel(const Arguments& arguments);
+absl::StatusOr<ExitStatus> Pause(const Arguments& arguments);
+absl::StatusOr<ExitStatus> Resume(const Arguments& arguments);
+absl::StatusOr<ExitStatus> Checkpoint(const Arguments& arguments);
 absl::StatusOr<ExitStatus> Delete(const Arguments& arguments);
 absl::StatusOr<ExitStatus> Nodes(const Arguments& arguments);
 absl::StatusOr<ExitStatus> Drain(const Arguments& arguments);

@@ -20,8 +20,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr char kAnyLoopbackPort[] = "127.0.0.1:0";
-// For a worker to end its ranks, which may have a GPU's memory to give back.
-constexpr std::chrono::seconds kStopPatience{15};
 
 // Only its owner may enter it.
 absl::StatusOr<fs::path> MakePrivateFolder() {
@@ -49,13 +47,17 @@ absl::StatusOr<std::unique_ptr<EmbeddedCluster>> EmbeddedCluster::Start(const Op
   return cluster;
 }
 
-EmbeddedCluster::~EmbeddedCluster() {
+void EmbeddedCluster::StopWorkers() {
   for (const Daemon& worker : workers_) {
     if (worker.process) worker.process->Signal(SIGTERM);
   }
   for (const Daemon& worker : workers_) {
-    if (worker.process) worker.process->Terminate(kStopPatience);
+    if (worker.process) worker.process->Wait();
   }
+}
+
+EmbeddedCluster::~EmbeddedCluster() {
+  StopWorkers();
   // Its state is thrown away, so it has nothing to finish.
   if (server_.process) server_.process->Terminate(std::chrono::milliseconds(0));
   std::error_code ignored;
@@ -121,7 +123,7 @@ absl::Status EmbeddedCluster::Launch(Daemon& daemon, ChildProcess::Options child
 absl::Status EmbeddedCluster::CheckAlive() const {
   const auto check = [this](const Daemon& daemon) {
     const std::optional<Exit> exit = daemon.process->WaitFor(std::chrono::milliseconds(0));
-    return exit ? DescribeEnd(daemon, *exit) : absl::OkStatus();
+    return exit && exit->status != 0 ? DescribeEnd(daemon, *exit) : absl::OkStatus();
   };
   absl::Status status = check(server_);
   for (const Daemon& worker : workers_) status.Update(check(worker));

@@ -34,7 +34,10 @@ class EmbeddedCluster {
   const rpc::ConnectionOptions& connection() const { return connection_; }
   const std::string& metrics_address() const { return metrics_address_; }
 
-  // Fails, with its last words, if any of the processes has ended.
+  // Returns once their ranks have saved and they have ended.
+  void StopWorkers();
+
+  // Fails, with its last words, if any of the processes has ended without being told to.
   absl::Status CheckAlive() const;
 
  private:

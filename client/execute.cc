@@ -8,6 +8,7 @@
 #include "client/follow.h"
 #include "client/interrupt.h"
 #include "client/local_workers.h"
+#include "client/render.h"
 
 namespace octet::client {
 namespace {
@@ -54,6 +55,25 @@ absl::StatusOr<v1::Job> FollowEmbedded(const EmbeddedCluster& embedded, int work
   return Follow(cluster, submitted.job(), stop, console);
 }
 
+absl::Status Interrupted(const std::string& more = "") {
+  return absl::CancelledError("interrupted; the job is stopped" + more);
+}
+
+// Returns the job only if it has ended meanwhile.
+absl::StatusOr<v1::Job> SaveAndStop(EmbeddedCluster& embedded, Console& console) {
+  console.ClearLive();
+  console.Print("octet: saving first; interrupt again to stop at once");
+  embedded.StopWorkers();
+  OCTET_ASSIGN_OR_RETURN(const Cluster cluster,
+                         Cluster::Connect({.connection = embedded.connection()}));
+  const v1::ListJobsResponse list = cluster.Jobs().value_or(v1::ListJobsResponse());
+  if (list.jobs().empty()) return Interrupted();
+  const v1::Job& job = list.jobs(0);
+  if (HasEnded(job)) return job;
+  return Interrupted(RenderSavedSteps(job) +
+                     (job.has_checkpoint() ? "; the same command continues it" : ""));
+}
+
 absl::StatusOr<v1::Job> RunEmbedded(const Arguments& arguments, const v1::JobSpec& spec,
                                     const v1::Task& task, Console& console) {
   EmbeddedCluster::Options options{.metrics_listen = arguments.metrics_listen,
@@ -70,8 +90,9 @@ absl::StatusOr<v1::Job> RunEmbedded(const Arguments& arguments, const v1::JobSpe
       FollowEmbedded(*embedded, arguments.workers, spec, task, options.stop, console);
   if (job.ok()) return job;
   OCTET_RETURN_IF_ERROR(embedded->CheckAlive());
-  return absl::IsCancelled(job.status()) ? absl::CancelledError("interrupted; the job is stopped")
-                                         : job.status();
+  if (!absl::IsCancelled(job.status())) return job;
+  if (task.kind_case() != v1::Task::KIND_NOT_SET) return Interrupted();
+  return SaveAndStop(*embedded, console);
 }
 
 absl::StatusOr<v1::Job> RunRemotely(const Arguments& arguments, const v1::JobSpec& spec,
@@ -87,7 +108,7 @@ absl::StatusOr<v1::Job> RunRemotely(const Arguments& arguments, const v1::JobSpe
   OCTET_ASSIGN_OR_RETURN(const Cluster again,
                          Cluster::Connect({.connection = arguments.connection}));
   OCTET_RETURN_IF_ERROR(again.Cancel(submitted.job().id()).status());
-  return absl::CancelledError("interrupted; the job is stopped");
+  return Interrupted();
 }
 
 }  // namespace

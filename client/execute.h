@@ -7,8 +7,8 @@
 namespace octet::client {
 
 // Both submit the spec, show its log and progress on the console, and return the job once it has
-// ended, also if it failed: pass that to ReportOutcome. An interrupt stops the job. They catch
-// interrupts themselves, so a program calls one of them, once, before it starts a thread.
+// ended, also if it failed: pass that to ReportOutcome. An interrupt saves and stops the job. They
+// catch interrupts themselves, so a program calls one of them, once, before it starts a thread.
 
 // Trains on an embedded cluster.
 absl::StatusOr<v1::Job> TrainHere(const Arguments& arguments, const v1::JobSpec& spec,

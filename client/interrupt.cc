@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <chrono>
 #include <csignal>
 #include <thread>
 
@@ -25,6 +26,10 @@ std::stop_source CatchInterrupts() {
     int signal = 0;
     sigwait(&signals, &signal);
     stop.request_stop();
+    // `timeout` and its like signal both the process and its group.
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    const timespec no_time{};
+    sigtimedwait(&signals, nullptr, &no_time);
     sigwait(&signals, &signal);
     _exit(static_cast<int>(ExitStatus::kUnknown));
   }).detach();

@@ -67,10 +67,14 @@ class CommandLine {
         ->transform(CLI::AsNumberWithUnit(
             std::map<std::string, double>{{"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}}))
         ->type_name("TIME");
+    AddJobVerb("pause", "Save a job and free its slots", Pause);
+    AddJobVerb("resume", "Queue a paused job again", Resume);
+    AddJobVerb("checkpoint", "Save a running job now", Checkpoint);
     AddJobVerb("cancel", "Stop a job", Cancel);
     AddJobVerb("delete", "Forget a job that has ended, but keep its output", Delete);
     AddClusterVerb("nodes", "List the workers", Nodes);
-    AddNodeVerb("drain", "Give a worker no new jobs", Drain);
+    AddNodeVerb("drain", "Move a worker's jobs off it, and give it no new ones", Drain)
+        .add_flag("--keep-jobs", arguments_.keep_jobs, "Let its jobs run on to their end");
     AddNodeVerb("undrain", "Give a drained worker jobs again", Undrain);
     AddVerb("doctor", "Check this machine's GPUs, driver and libraries", Doctor);
     CLI::App& completion = AddVerb(
@@ -133,10 +137,10 @@ class CommandLine {
     return verb;
   }
 
-  void AddNodeVerb(const char* name, const char* purpose, Command command) {
-    AddClusterVerb(name, purpose, command)
-        .add_option("NODE", arguments_.node, "The worker's name")
-        ->required();
+  CLI::App& AddNodeVerb(const char* name, const char* purpose, Command command) {
+    CLI::App& verb = AddClusterVerb(name, purpose, command);
+    verb.add_option("NODE", arguments_.node, "The worker's name")->required();
+    return verb;
   }
 
   void AddSpec(CLI::App& verb) {

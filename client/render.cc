@@ -77,7 +77,7 @@ std::string StateName(const v1::Job& job) {
 }
 
 std::string RenderLiveLine(const v1::Job& job) {
-  if (!job.has_last_step() || job.state() == v1::JOB_STATE_QUEUED) {
+  if (!job.has_last_step() || job.state() != v1::JOB_STATE_RUNNING) {
     if (job.has_progress()) return Activity(job.progress());
     const std::string state = absl::AsciiStrToLower(StateName(job));
     return job.reason().empty() ? state : absl::StrCat(state, ": ", job.reason());
@@ -88,7 +88,17 @@ std::string RenderLiveLine(const v1::Job& job) {
   if (job.has_seconds_left()) {
     absl::StrAppend(&line, "  ", FormatDuration(job.seconds_left()), " left");
   }
+  if (job.restarts() > 0) absl::StrAppend(&line, "  restarts ", job.restarts());
+  if (!job.reason().empty()) absl::StrAppend(&line, "  ", job.reason());
   return line;
+}
+
+std::string RenderSavedSteps(const v1::Job& job) {
+  const int64_t saved = job.checkpoint().step();
+  if (job.step() == 0) return "";
+  if (saved >= job.step()) return absl::StrCat("; step ", saved, " is saved");
+  return absl::StrCat("; steps ", saved + 1, " to ", job.step(), " are not saved",
+                      job.checkpoint_problem().empty() ? "" : ": ", job.checkpoint_problem());
 }
 
 std::string RenderBottleneck(const v1::Job& job) {
@@ -132,6 +142,9 @@ std::string RenderStatus(const v1::Job& job, int64_t now) {
       absl::StrCat(job.spec().resources().priority()));
   add(true, "placed on", Placements(job));
   add(job.attempt() > 0, "attempt", absl::StrCat(job.attempt()));
+  add(job.restarts() > 0, "restarts",
+      absl::StrCat(job.restarts(), ", the last after: ", job.last_failure().message()));
+  add(job.has_checkpoint(), "checkpoint", absl::StrCat("step ", job.checkpoint().step()));
   add(true, "submitted", Age(job, now) + " ago");
   add(job.has_start_time(), "elapsed", Elapsed(job, now));
   add(true, "output", job.spec().output_dir());
@@ -153,6 +166,7 @@ std::string RenderJobs(const v1::ListJobsResponse& list, int64_t now) {
 std::string RenderNodes(const v1::ListNodesResponse& list) {
   std::vector<Row> rows = {
       {"NAME", "STATE", "VERSION", "FREE CPU SLOTS", "FREE GPUS", "JOBS", "GPU"}};
+  std::string notes;
   for (const v1::Node& node : list.nodes()) {
     rows.push_back({node.name(),
                     absl::StrCat(node.up() ? "up" : "down", node.drained() ? ",drained" : ""),
@@ -160,8 +174,10 @@ std::string RenderNodes(const v1::ListNodesResponse& list) {
                     absl::StrCat(node.free_gpus(), "/", node.gpus_size()),
                     node.job_ids().empty() ? "-" : absl::StrJoin(node.job_ids(), ","),
                     node.gpus().empty() ? node.gpu_problem() : node.gpus(0).name()});
+    if (node.drain_reason().empty()) continue;
+    absl::StrAppend(&notes, PlainText(node.name() + " was drained: " + node.drain_reason()), "\n");
   }
-  return FormatTable(rows);
+  return FormatTable(rows) + notes;
 }
 
 std::string RenderDraining(const v1::Node& node) {

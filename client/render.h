@@ -29,4 +29,8 @@ std::string RenderNodes(const v1::ListNodesResponse& list);
 std::string RenderDraining(const v1::Node& node);
 std::string RenderProbe(const v1::Probe& probe);
 
+// How much of a job that has stopped is in a checkpoint, as a clause that starts with "; ". Empty
+// if it has not trained.
+std::string RenderSavedSteps(const v1::Job& job);
+
 }  // namespace octet::client

@@ -4,8 +4,10 @@
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
+#include <condition_variable>
 #include <csignal>
 #include <iostream>
+#include <mutex>
 #include <random>
 
 #include "absl/strings/str_format.h"
@@ -40,6 +42,19 @@ void WaitForStopSignal() {
   const sigset_t signals = StopSignals();
   int signal = 0;
   sigwait(&signals, &signal);
+}
+
+bool TakeStopSignal() {
+  const sigset_t signals = StopSignals();
+  const timespec no_time{};
+  return sigtimedwait(&signals, nullptr, &no_time) > 0;
+}
+
+bool Pause(std::chrono::milliseconds time, const std::stop_token& stop) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_for(lock, stop, time, [] { return false; });
+  return !stop.stop_requested();
 }
 
 int ExitStatus(const std::string& program, const absl::Status& status) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+#include <stop_token>
 #include <string>
 
 #include "common/status.h"
@@ -14,6 +16,11 @@ void SetUpDaemon(const std::string& program);
 // Holds SIGINT and SIGTERM back for WaitForStopSignal. Call it before any thread starts.
 void BlockStopSignals();
 void WaitForStopSignal();
+// Whether one has come, without waiting.
+bool TakeStopSignal();
+
+// Sleeps, and returns false as soon as `stop` is requested.
+bool Pause(std::chrono::milliseconds time, const std::stop_token& stop);
 
 // Prints a failure and returns the program's exit status: 0, 2 for bad input, or else 1.
 int ExitStatus(const std::string& program, const absl::Status& status);

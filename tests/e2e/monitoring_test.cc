@@ -81,6 +81,23 @@ class Monitoring : public ::testing::Test, public Cluster {
   std::unique_ptr<ChildProcess> prometheus_;
 };
 
+TEST(NodeMetrics, ShowWhatNvmlSaysOfEachGpu) {
+  Cluster cluster;
+  cluster.worker_environment["FAKE_PROBE"] = "gpus {}";
+  cluster.worker_environment["LD_LIBRARY_PATH"] = OCTET_FAKE_NVML;
+  cluster.StartServer();
+  cluster.StartWorker("n");
+  std::string text;
+  ASSERT_TRUE(Eventually([&] {
+    Download("http://" + cluster.metrics_address() + "/metrics", cluster.scratch().path() / "text");
+    text = ReadFile(cluster.scratch().path() / "text").value();
+    return text.find("octet_node_gpu") != std::string::npos;
+  }));
+  EXPECT_THAT(text, AllOf(HasSubstr(R"(octet_node_gpu_utilization_ratio{node="n",gpu="0"} 0.75)"),
+                          HasSubstr(R"(octet_node_gpu_power_watts{node="n",gpu="0"} 350.5)"),
+                          ::testing::Not(HasSubstr("temperature"))));
+}
+
 TEST_F(Monitoring, PrometheusAnswersForTheThroughputAndFp8ScalesOfARunningJob) {
   const auto prometheus = FindTool("prometheus");
   const auto promtool = FindTool("promtool");

@@ -152,16 +152,58 @@ TEST_F(Service, AKilledWorkerTakesItsRankAlongAndItsJobFails) {
   EXPECT_FALSE(ListNodes().value().nodes(0).up());
 }
 
-TEST_F(Service, AStoppedWorkerReportsItsJobAndTakesNoOther) {
+TEST_F(Service, AStoppedWorkerRequeuesItsJobAndTakesNoOther) {
   ChildProcess& worker = StartBoth();
-  const std::string id = Submit(Scripted("describe\nhang"));
+  const std::string id = Submit(Scripted("describe\nattempt 1 obey"));
   const std::string queued = Submit(Scripted(""));
   const int rank = RankPid(id);
   worker.Signal(SIGTERM);
   EXPECT_EQ(worker.Wait().status, 0);
   EXPECT_FALSE(IsRunning(rank));
-  EXPECT_THAT(AwaitEnd(id).reason(), HasSubstr("worker node was stopped"));
+  EXPECT_THAT(Get(id).value().reason(), HasSubstr("worker node was stopped"));
   EXPECT_EQ(Get(queued).value().state(), v1::JOB_STATE_QUEUED);
+  StartWorker("other");
+  EXPECT_EQ(AwaitEnd(id).state(), v1::JOB_STATE_SUCCEEDED);
+}
+
+TEST_F(Service, AStoppingWorkerWaitsForItsRankUntilItIsSignalledAgain) {
+  ChildProcess& worker = StartBoth();
+  const std::string id = Submit(Scripted("describe\nhang"));
+  const int rank = RankPid(id);
+  worker.Signal(SIGTERM);
+  EXPECT_FALSE(worker.WaitFor(std::chrono::milliseconds(500)));
+  EXPECT_TRUE(Eventually([&] {
+    worker.Signal(SIGINT);
+    return !IsRunning(worker.pid());
+  }));
+  EXPECT_EQ(worker.Wait().status, 0);
+  EXPECT_FALSE(IsRunning(rank));
+  EXPECT_EQ(Get(id).value().state(), v1::JOB_STATE_QUEUED);
+}
+
+TEST_F(Service, AWatcherGetsEachStepOnceAcrossARestart) {
+  StartBoth();
+  const Watched watched = Watch(Submit(
+      Scripted("plan 9\nattempt 1 steps 1 5\nattempt 1 raise 9\nsteps 1 9", /*restarts=*/1)));
+  EXPECT_EQ(watched.steps, Range(1, 9));
+  EXPECT_EQ(watched.job.totals().steps(), 14);
+  EXPECT_THAT(Log(watched.job.id()), ElementsAre(HasSubstr("restart 1 of 1")));
+}
+
+TEST_F(Service, AHungOrSilentRankIsKilledButABusyOneIsNot) {
+  StartServer();
+  StartWorker("node", {"--cpu-slots", "3"});
+  const auto submit = [&](const std::string& script, int timeout) {
+    v1::JobSpec spec = Scripted(script);
+    spec.mutable_resources()->set_hang_timeout_seconds(timeout);
+    return Submit(spec);
+  };
+  const std::string hung = submit("hang", 3);
+  const std::string silent = submit("work 2\nraise " + std::to_string(SIGSTOP), 3);
+  const std::string busy = submit("work 6", 3);
+  EXPECT_THAT(AwaitEnd(hung).reason(), HasSubstr("no rank got any work done for 3 s"));
+  EXPECT_EQ(AwaitEnd(silent).failure().code(), v1::ERROR_CODE_HUNG);
+  EXPECT_EQ(AwaitEnd(busy).state(), v1::JOB_STATE_SUCCEEDED);
 }
 
 TEST_F(Service, AGangMeetsAlsoIfTheServerRestartsMeanwhile) {

@@ -12,19 +12,6 @@ using ::testing::IsEmpty;
 constexpr char kOneGpu[] = "cpu_slots: 1 gpus { ordinal: 0 compute_capability: 90 }";
 constexpr char kHoldsA[] = "cpu_slots: 1 ranks { job_id: 'a' attempt: 1 }";
 
-// The starts and stops among the commands.
-std::vector<std::string> Orders(const Effects& effects) {
-  std::vector<std::string> orders;
-  for (const auto& [node, message] : effects.commands) {
-    if (message.has_stop()) orders.push_back("stop " + message.stop().job_id() + " on " + node);
-    if (!message.has_start()) continue;
-    const v1::RankStart& start = message.start();
-    orders.push_back(absl::StrCat("start ", start.job_id(), " on ", node,
-                                  start.has_gpu() ? absl::StrCat(" gpu ", start.gpu()) : ""));
-  }
-  return orders;
-}
-
 std::string Step(int number, double seconds) {
   return absl::StrCat("event { step { step: ", number, " tokens: 1000 seconds: ", seconds, " } }");
 }
@@ -204,8 +191,8 @@ TEST_F(StartedJob, AReportThatArrivesTwiceCountsOnce) {
   Report("n", "a", 1, {Step(1, 1), "log_line: 'one'"});
   const Effects again = Report("n", "a", 1, {Step(1, 1), "log_line: 'one'", "log_line: 'two'"});
   EXPECT_EQ(Job("a").totals().tokens(), 1000);
-  EXPECT_EQ(again.history.first_line, 1);
-  EXPECT_THAT(again.history.lines, ElementsAre("two"));
+  EXPECT_EQ(again.histories.at("a").first_line, 1);
+  EXPECT_THAT(again.histories.at("a").lines, ElementsAre("two"));
   EXPECT_EQ(again.commands.at(0).message.acknowledgement().sequence(), 3);
 }
 

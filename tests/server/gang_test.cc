@@ -17,14 +17,6 @@ std::string Ranks(int count, int priority = 0) {
 
 class Placing : public Scenario {
  protected:
-  // The node of each rank, for nodes with names of one letter.
-  std::string Nodes(const std::string& id) {
-    std::string nodes;
-    const v1::Job job = Job(id);
-    for (const v1::Placement& placement : job.placements()) nodes += placement.node();
-    return nodes;
-  }
-
   Effects SubmitTask(const std::string& id, const std::string& task) {
     return Do(Submitted{Spec("shared", Ranks(8)), "", id, Parse<v1::Task>(task)});
   }
@@ -218,6 +210,10 @@ TEST_F(Gang, IsToldWhatLimitsIt) {
               StartsWith("straggler: waiting for rank 3 on node b takes 50%"));
   EXPECT_THAT(after("straggler: 1", "data_seconds: 1"), StartsWith("data: "));
   EXPECT_THAT(after("data: 1.5"), StartsWith("data: reading samples takes 75%"));
+  EXPECT_THAT(after("offload: 1"),
+              StartsWith("offload: copying to and from the host or the disk takes 50%"));
+  // 1,400 s in 700 steps of 2 s.
+  EXPECT_THAT(after("checkpoint: 14"), StartsWith("checkpoint: saving checkpoints takes 50%"));
 }
 
 }  // namespace

@@ -73,6 +73,35 @@ TEST_F(Metrics, ShowSpeedLearningAndScales) {
   }
 }
 
+TEST_F(Metrics, ShowWhatAFailureCostButNotAPause) {
+  Connect("o");
+  Submit("b", "resources { max_restarts: 1 }");
+  const std::string first =
+      "event { step { step: 1 seconds: 10 phase_seconds { checkpoint: 3 } } }";
+  const std::string second = "event { step { step: 2 seconds: 10 phase_seconds { offload: 4 } } }";
+  Pass(absl::Seconds(30));
+  Report("o", "b", 1,
+         {first, "event { checkpoint { step: 1 } }", second, "event { result { failure {} } }"});
+  Do(PauseRequested{"b"});
+  Pass(absl::Seconds(20));
+  Report("o", "b", 1,
+         {"event { plan { resumed_step: 1 } }", second, "event { result { stopped: true } }"}, 2);
+  Pass(absl::Hours(1));
+  Do(ResumeRequested{"b"});
+  Pass(absl::Seconds(30));
+  for (const std::string line : {
+           R"(octet_job_restarts_total{job_id="b"} 1)",
+           R"(octet_job_steps_total{job_id="b"} 3)",
+           R"(octet_job_goodput_ratio{job_id="b"} 0.25)",
+           R"(octet_job_last_checkpoint_timestamp_seconds{job_id="b"} 1000030)",
+           R"(octet_job_phase_seconds_total{job_id="b",phase="offload"} 8)",
+           R"(octet_job_phase_seconds_total{job_id="b",phase="checkpoint"} 3)",
+           R"(octet_job_phase_seconds_total{job_id="b",phase="compute"} 22)",
+       }) {
+    EXPECT_THAT(Scrape(), HasSubstr(line + "\n"));
+  }
+}
+
 TEST_F(Metrics, LeaveOutWhatWasNotMeasured) {
   EXPECT_THAT(Scrape(), Not(HasSubstr("octet_job_loss")));
   Report("n", "a", 1, {"event { step { step: 1 } }"});

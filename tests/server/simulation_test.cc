@@ -1,20 +1,29 @@
-// The core under random submits, failures, partitions and restarts, against simulated workers.
+// The core under random submits, pauses, drains, failures, partitions and restarts, against
+// simulated workers.
 
 #include <algorithm>
-#include <deque>
 #include <random>
 
 #include "absl/strings/str_cat.h"
 #include "tests/server/scenario.h"
+#include "tests/server/simulated_worker.h"
 
 namespace octet::server {
 namespace {
 
 // Each is planted between the core and the world, and must be caught.
-enum class Bug : uint8_t { kNone, kHidesOldRanks, kLosesWrites, kAcceptsOldAttempts, kNeverAges };
+enum class Bug : uint8_t {
+  kNone,
+  kHidesOldRanks,
+  kLosesWrites,
+  kAcceptsOldAttempts,
+  kNeverAges,
+  kForgetsPauses,
+  kForgetsInterruptions
+};
 
 constexpr int kWorkers = 3;
-constexpr int kSlots = 2;
+constexpr int kSlots = SimulatedWorker::kSlots;
 // With jobs of some minutes and at most eight in the queue, no fair wait comes near it.
 constexpr absl::Duration kLongestWait = absl::Hours(12);
 
@@ -30,21 +39,18 @@ class Simulation {
     return broken_;
   }
 
-  int finished_gangs() const { return finished_gangs_; }
+  // How often each thing of note happened.
+  const std::map<std::string, int>& seen() const { return seen_; }
 
  private:
-  using Key = std::pair<std::string, int>;
-  struct Rank {
-    v1::RankId id;
-    int gpu = 0;
-    int64_t sequence = 0;
-    bool stopped = false;
-  };
-  struct Worker {
-    bool connected = false;
-    int instance = 0;
-    std::map<Key, Rank> ranks;
-    std::deque<v1::ConnectResponse> inbox;
+  using Worker = SimulatedWorker;
+  // What the world knows of a job that was acknowledged and is not deleted.
+  struct Truth {
+    absl::Time submit_time;
+    int64_t saved_step = 0;
+    bool paused = false;
+    // The latest attempt that was asked to save and stop.
+    int interrupted_attempt = 0;
   };
 
   int Below(int limit) { return static_cast<int>(random_() % limit); }
@@ -60,12 +66,18 @@ class Simulation {
     if (dice < 300) return Pass();
     if (dice < 302) return Restart();
     if (dice < 304) return Cancel();
+    if (dice < 310) return PauseOrResume();
+    if (dice < 320) return Drain(name, /*drained=*/dice == 310 && Below(2) == 0);
     if (!worker.connected) {
-      if (dice < 340) Connect(name, worker);
-    } else if (dice < 308) {
+      if (dice < 360) Connect(name, worker);
+    } else if (dice < 324 || (worker.leaving && worker.ranks.empty())) {
       Disconnect(name, worker);
+    } else if (dice < 325) {
+      worker.leaving = true;
+      Do(WorkerLeaving{name});
     } else if (!worker.inbox.empty()) {
-      Obey(worker);
+      Require(worker.Obey(worker.inbox.front()), "a slot was given twice");
+      worker.inbox.pop_front();
     } else if (!worker.ranks.empty()) {
       Report(name, worker);
     }
@@ -79,15 +91,54 @@ class Simulation {
       const v1::JobRecord* record = state_.jobs.Find(id);
       if (record == nullptr) {
         disk_.erase(id);
-      } else if (bug_ != Bug::kLosesWrites || before) {
-        disk_[id] = *record;
+        continue;
       }
+      if (before) CheckChange(*before, *record, truths_.at(id));
+      if (bug_ != Bug::kLosesWrites || before) Store(*record);
     }
-    for (const Command& command : effects.commands) {
-      Worker& worker = workers_.at(command.node);
-      if (worker.connected) worker.inbox.push_back(command.message);
+    for (const auto& [node, message] : effects.commands) {
+      if (const v1::RankId& id = message.save().id(); message.save().save().stop()) {
+        truths_.at(id.job_id()).interrupted_attempt = id.attempt();
+      }
+      if (Worker& worker = workers_.at(node); worker.connected) worker.inbox.push_back(message);
     }
     return !effects.jobs_before.empty();
+  }
+
+  void Store(const v1::JobRecord& record) {
+    v1::JobRecord& stored = disk_[record.job().id()] = record;
+    if (bug_ == Bug::kForgetsInterruptions && stored.interruption() == v1::INTERRUPTION_REQUEUE) {
+      stored.clear_interruption();
+    }
+    if (bug_ == Bug::kForgetsPauses && stored.job().state() == v1::JOB_STATE_PAUSED) {
+      stored.mutable_job()->set_state(v1::JOB_STATE_QUEUED);
+    }
+  }
+
+  void CheckChange(const v1::JobRecord& before, const v1::JobRecord& after, const Truth& truth) {
+    const v1::Job& old = before.job();
+    const v1::Job& job = after.job();
+    const v1::ResourcesSpec& wish = job.spec().resources();
+    Require(job.totals().steps() >= old.totals().steps(), "a counter fell");
+    if (job.restarts() > old.restarts()) {
+      ++seen_["restart"];
+      Require(truth.interrupted_attempt != old.attempt(), "an interruption cost a restart");
+      Require(after.recent_restarts() <= wish.max_restarts(), "a job restarted too often");
+    }
+    if (job.attempt() > old.attempt()) {
+      Require(!truth.paused, "a paused job was started");
+      Require(job.placements_size() >= wish.min_ranks() && job.placements_size() <= wish.ranks(),
+              "a gang had a size that its job does not allow");
+      if (job.placements_size() < wish.ranks()) ++seen_["shrinking"];
+    }
+    if (after.interruption() == before.interruption()) return;
+    if (after.interruption() == v1::INTERRUPTION_GROWTH) ++seen_["growth"];
+    if (job.state() == v1::JOB_STATE_PAUSED) ++seen_["pause"];
+    if (before.preempted_by().empty() && !after.preempted_by().empty()) {
+      ++seen_["preemption"];
+      const v1::Job& winner = state_.jobs.Find(after.preempted_by())->job();
+      Require(winner.spec().resources().priority() > wish.priority(), "a peer preempted a job");
+    }
   }
 
   // Small jobs never stop coming, which is what would starve a large one.
@@ -96,13 +147,32 @@ class Simulation {
     const std::string id = absl::StrCat("job", events_);
     v1::JobSpec spec = spec_;
     spec.set_output_dir("/" + id);
-    spec.mutable_resources()->set_ranks(Below(10) == 0 ? 2 + Below(kWorkers * kSlots - 1) : 1);
     const bool has_large = std::ranges::any_of(state_.jobs.queued(), [&](const auto& turn) {
       return state_.jobs.at(turn.second).job().spec().resources().ranks() > 1;
     });
-    if (has_large) spec.mutable_resources()->set_ranks(1);
+    v1::ResourcesSpec& wish = *spec.mutable_resources();
+    wish.set_ranks(!has_large && Below(5) == 0 ? 2 + Below(kWorkers * kSlots - 1) : 1);
+    wish.set_min_ranks(Below(2) == 0 ? wish.ranks() : 1 + Below(wish.ranks()));
+    wish.set_priority(Below(20) == 0 ? 1 : 0);
+    truths_[id] = {.submit_time = now_};
     Do(Submitted{.spec = spec, .job_id = id});
-    submitted_[id] = now_;
+  }
+
+  void PauseOrResume() {
+    if (truths_.empty()) return;
+    auto chosen = std::ranges::find_if(truths_, [](const auto& job) { return job.second.paused; });
+    if (chosen == truths_.end()) {
+      chosen = std::next(truths_.begin(), Below(static_cast<int>(truths_.size())));
+    }
+    auto& [id, truth] = *chosen;
+    const v1::JobRecord* record = state_.jobs.Find(id);
+    if (record == nullptr || IsFinal(record->job()) || record->cancelling()) return;
+    truth.paused = !truth.paused;
+    Do(truth.paused ? Event(PauseRequested{id}) : Event(ResumeRequested{id}));
+  }
+
+  void Drain(const std::string& name, bool drained) {
+    if (state_.nodes.contains(name)) Do(DrainRequested{name, drained});
   }
 
   void Cancel() {
@@ -120,16 +190,16 @@ class Simulation {
       }
     }
     Do(TimePassed{});
-    for (const auto& [id, time] : std::map(submitted_)) {
+    for (const auto& [id, truth] : std::map(truths_)) {
       const v1::JobRecord* record = state_.jobs.Find(id);
       if (record == nullptr) return Require(false, "an acknowledged job was lost");
-      Require(now_ - time < kLongestWait, "a job starved");
+      Require(now_ - truth.submit_time < kLongestWait, "a job starved");
       if (!IsFinal(record->job())) continue;
       if (record->job().state() == v1::JOB_STATE_SUCCEEDED && record->ranks_size() > kSlots) {
-        ++finished_gangs_;
+        ++seen_["finished gang"];
       }
       Do(DeleteRequested{id});
-      submitted_.erase(id);
+      truths_.erase(id);
     }
   }
 
@@ -139,22 +209,20 @@ class Simulation {
     for (const auto& [id, record] : disk_) jobs.push_back(record);
     std::vector<NodeRecord> nodes;
     nodes.reserve(state_.nodes.size());
-    for (const auto& [name, node] : state_.nodes) nodes.push_back({.hello = node.hello});
+    for (const auto& [name, node] : state_.nodes) {
+      nodes.push_back({.hello = node.hello, .standing = node.standing});
+    }
     state_ = Restore(jobs, nodes, state_.grace, now_);
     for (auto& [name, worker] : workers_) {
       worker.connected = false;
+      worker.leaving = false;
       worker.inbox.clear();
     }
   }
 
   void Connect(const std::string& name, Worker& worker) {
-    v1::Hello hello;
-    hello.set_name(name);
-    hello.set_instance(absl::StrCat(worker.instance));
-    for (int gpu = 0; gpu < kSlots; ++gpu) hello.add_gpus()->set_ordinal(gpu);
-    for (const auto& [key, rank] : worker.ranks) {
-      if (bug_ != Bug::kHidesOldRanks) *hello.add_ranks() = rank.id;
-    }
+    v1::Hello hello = worker.Greet(name);
+    if (bug_ == Bug::kHidesOldRanks) hello.clear_ranks();
     worker.connected = true;
     Do(WorkerConnected{hello});
   }
@@ -162,66 +230,42 @@ class Simulation {
   void Disconnect(const std::string& name, Worker& worker) {
     worker.connected = false;
     worker.inbox.clear();
-    if (Below(3) == 0) worker = {.instance = worker.instance + 1};
+    if (worker.leaving || Below(3) == 0) worker = {.instance = worker.instance + 1};
     Do(WorkerDisconnected{name});
-  }
-
-  void Obey(Worker& worker) {
-    const v1::ConnectResponse command = std::move(worker.inbox.front());
-    worker.inbox.pop_front();
-    if (command.has_stop()) {
-      const auto rank = worker.ranks.find({command.stop().job_id(), command.stop().rank()});
-      if (rank != worker.ranks.end()) rank->second.stopped = true;
-    }
-    if (!command.has_start()) return;
-    const v1::RankStart& start = command.start();
-    for (const auto& [key, rank] : worker.ranks) {
-      Require(rank.gpu != start.gpu(), "a slot was given twice");
-    }
-    Rank& rank = worker.ranks[{start.job_id(), start.rank()}];
-    rank.id.set_job_id(start.job_id());
-    rank.id.set_attempt(start.attempt());
-    rank.id.set_rank(start.rank());
-    rank.gpu = start.gpu();
   }
 
   void Report(const std::string& name, Worker& worker) {
     const auto entry =
         std::next(worker.ranks.begin(), Below(static_cast<int>(worker.ranks.size())));
-    Rank& rank = entry->second;
+    Worker::Rank& rank = entry->second;
     v1::ReportBatch batch;
     *batch.mutable_id() = rank.id;
     v1::Report& report = *batch.add_reports();
-    report.set_sequence(++rank.sequence);
-    const int dice = Below(400);
-    if (dice < 20) {
+    if (Below(20) == 0) {
       if (bug_ != Bug::kAcceptsOldAttempts) batch.mutable_id()->set_attempt(rank.id.attempt() - 1);
+      report.set_sequence(rank.sequence + 1);
       report.mutable_event()->mutable_step();
       return Require(!Do(WorkerReported{name, batch}), "a superseded report was accepted");
     }
-    if (rank.stopped || dice < 22) {
-      report.mutable_event()->mutable_result()->mutable_failure()->set_code(
-          dice % 2 == 0 ? v1::ERROR_CODE_COLLECTIVE : v1::ERROR_CODE_RANK_DIED);
-    } else if (dice < 40) {
-      report.mutable_event()->mutable_result();
-    } else {
-      report.mutable_event()->mutable_step()->set_step(rank.sequence);
-    }
+    report.set_sequence(++rank.sequence);
+    Truth deleted;
+    const auto truth = truths_.find(rank.id.job_id());
+    *report.mutable_event() =
+        rank.Act(Below(400), (truth == truths_.end() ? deleted : truth->second).saved_step);
     if (report.event().has_result()) worker.ranks.erase(entry);
     Do(WorkerReported{name, batch});
   }
 
   std::mt19937 random_;
   const Bug bug_;
-  const v1::JobSpec spec_ = Spec("", "resources { device: 'cuda' }");
+  const v1::JobSpec spec_ = Spec("", "resources { device: 'cuda' max_restarts: 2 }");
   absl::Time now_ = absl::UnixEpoch();
   State state_{.grace = absl::Seconds(30)};
   std::map<std::string, v1::JobRecord> disk_;
   std::map<std::string, Worker> workers_;
-  // The jobs that were acknowledged and are not deleted.
-  std::map<std::string, absl::Time> submitted_;
+  std::map<std::string, Truth> truths_;
   int events_ = 0;
-  int finished_gangs_ = 0;
+  std::map<std::string, int> seen_;
   std::string broken_;
 };
 
@@ -229,7 +273,10 @@ TEST(SimulatedCore, KeepsItsInvariantsOverAMillionEvents) {
   for (uint32_t seed = 1; seed <= 4; ++seed) {
     Simulation simulation(seed, Bug::kNone);
     EXPECT_EQ(simulation.Run(250'000), "") << "seed " << seed;
-    EXPECT_GT(simulation.finished_gangs(), 10);
+    for (const char* what :
+         {"finished gang", "restart", "pause", "preemption", "shrinking", "growth"}) {
+      EXPECT_THAT(simulation.seen(), ::testing::Contains(::testing::Pair(what, ::testing::Gt(10))));
+    }
   }
 }
 
@@ -239,6 +286,8 @@ TEST(SimulatedCore, CatchesEachPlantedBug) {
   EXPECT_EQ(run(Bug::kLosesWrites), "an acknowledged job was lost");
   EXPECT_EQ(run(Bug::kAcceptsOldAttempts), "a superseded report was accepted");
   EXPECT_EQ(run(Bug::kNeverAges), "a job starved");
+  EXPECT_EQ(run(Bug::kForgetsPauses), "a paused job was started");
+  EXPECT_EQ(run(Bug::kForgetsInterruptions), "an interruption cost a restart");
 }
 
 }  // namespace

@@ -87,6 +87,25 @@ TEST_F(Stored, ADatabaseOfSchemaOneOpens) {
   Report("node-1", "busy", 4, {kSuccess});
   EXPECT_EQ(Job("busy").state(), v1::JOB_STATE_SUCCEEDED);
   EXPECT_EQ(Job("next").state(), v1::JOB_STATE_PREPARING);
+  Report("node-1", "next", 1, {"event { result { failure { code: ERROR_CODE_RANK_DIED } } }"});
+  EXPECT_EQ(Job("next").attempt(), 2) << "it has the defaults that were added since";
+}
+
+TEST_F(Stored, ARollbackTakesBackStepsButNoTotals) {
+  Start();
+  Connect("n");
+  Submit("a", "resources { max_restarts: 1 }");
+  Report("n", "a", 1,
+         {"event { step { step: 1 loss: 1 } }", "event { step { step: 2 loss: 2 } }",
+          "event { step { step: 3 loss: 3 } }", "event { result { failure {} } }"});
+  Report("n", "a", 1, {"event { plan { resumed_step: 1 } }", "event { step { step: 2 loss: 4 } }"},
+         2);
+  std::vector<double> losses;
+  for (const auto steps = store_->ReadSteps("a", 0); const auto& step : steps.value())
+    losses.push_back(step.loss());
+  EXPECT_THAT(losses, ElementsAre(1, 4));
+  EXPECT_EQ(Job("a").step(), 2);
+  EXPECT_EQ(Job("a").totals().steps(), 4);
 }
 
 TEST_F(Stored, ANewerDatabaseIsRefusedAndLeftAsItIs) {
@@ -121,7 +140,7 @@ TEST_F(Stored, ADrainedNodeFinishesItsJobAndGetsNoOtherAlsoAfterARestart) {
   Connect("n");
   Submit("a");
   Submit("b");
-  Do(DrainRequested{"n"});
+  Do(DrainRequested{.node = "n", .keep_jobs = true});
   Report("n", "a", 1, {kSuccess});
   Start();
   Connect("n", "cpu_slots: 1", "second");

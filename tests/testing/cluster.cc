@@ -91,12 +91,13 @@ ChildProcess& Cluster::StartWorker(const std::string& name, const std::vector<st
   return *workers_.back();
 }
 
-v1::JobSpec Cluster::Scripted(const std::string& script) {
+v1::JobSpec Cluster::Scripted(const std::string& script, int restarts) {
   const std::string name = "job" + std::to_string(++scripts_);
   v1::JobSpec spec;
   spec.set_output_dir(scratch_.path() / name);
   spec.mutable_model()->set_path(scratch_.path() / "model");
   spec.mutable_data()->add_train(scratch_.Write(name + ".txt", script));
+  spec.mutable_resources()->set_max_restarts(restarts);
   return spec;
 }
 

@@ -34,7 +34,7 @@ class Cluster {
   const std::filesystem::path& worker_program() const { return worker_program_; }
   const std::string& metrics_address() const { return metrics_address_; }
   // A spec with its own output folder, for which the fake rank acts out `script`.
-  v1::JobSpec Scripted(const std::string& script);
+  v1::JobSpec Scripted(const std::string& script, int restarts = 0);
 
   absl::StatusOr<v1::SubmitJobResponse> TrySubmit(const v1::JobSpec& spec);
   // Returns the job's id.

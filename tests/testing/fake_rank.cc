@@ -7,6 +7,9 @@
 //   await PATH      wait until the file exists; `touch PATH` creates one
 //   meet            set a key, and log the value that the next rank set
 //   rank N COMMAND  only on that rank
+//   attempt N COMMAND  only in that attempt
+//   work N          get work done for N seconds, and report nothing else
+//   obey            wait for a Save, and end as `stopped`
 //   time-out        fail as a rank does whose collective broke
 //   ignore-sigterm, hang, garbage, exit STATUS, raise SIGNAL, fail TEXT
 //
@@ -16,12 +19,15 @@
 #include <google/protobuf/util/delimited_message_util.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
+#include <mutex>
 #include <sstream>
+#include <thread>
 
 #include "octet/v1/rank.pb.h"
 
@@ -31,8 +37,19 @@ namespace v1 = octet::v1;
 
 constexpr int kSocket = 3;
 
+std::atomic<int64_t> work = 0;
+
 void Send(const v1::RankEvent& event) {
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
   google::protobuf::util::SerializeDelimitedToFileDescriptor(event, kSocket);
+}
+
+[[noreturn]] void Beat() {
+  for (v1::RankEvent event;; Send(event)) {
+    sleep(1);
+    event.mutable_heartbeat()->set_work(work);
+  }
 }
 
 void ReportSteps(const std::string& range) {
@@ -81,6 +98,15 @@ void Act(const v1::RankStart& start, const std::string& verb, const std::string&
     Send(event);
   } else if (verb == "steps") {
     ReportSteps(rest);
+  } else if (verb == "work") {
+    for (int tenths = 10 * std::stoi(rest); tenths > 0; --tenths, ++work) usleep(100'000);
+  } else if (verb == "obey") {
+    for (v1::RankCommand command; !command.save().stop();) {
+      if (!Receive(command)) std::abort();
+    }
+    event.mutable_result()->set_stopped(true);
+    Send(event);
+    _exit(0);
   } else if (verb == "await") {
     while (!std::filesystem::exists(rest)) usleep(10'000);
   } else if (verb == "touch") {
@@ -92,7 +118,7 @@ void Act(const v1::RankStart& start, const std::string& verb, const std::string&
   } else if (verb == "garbage") {
     if (write(kSocket, "\x02\xff\xff", 3) != 3) std::abort();
   } else if (verb == "exit") {
-    std::exit(std::stoi(rest));
+    _exit(std::stoi(rest));
   } else if (verb == "raise") {
     std::raise(std::stoi(rest));
   } else if (verb == "fail" || verb == "time-out") {
@@ -100,7 +126,7 @@ void Act(const v1::RankStart& start, const std::string& verb, const std::string&
         verb == "fail" ? v1::ERROR_CODE_INVALID_INPUT : v1::ERROR_CODE_COLLECTIVE);
     event.mutable_result()->mutable_failure()->set_message(rest);
     Send(event);
-    std::exit(2);
+    _exit(2);
   } else {
     std::abort();
   }
@@ -119,15 +145,18 @@ int main(int argc, char** /*argv*/) {
   if (argc > 1) return AnswerProbe();
   v1::RankStart start;
   if (!Receive(start)) return 1;
+  std::thread(Beat).detach();
   std::ifstream script(start.spec().data().train(0));
   for (std::string verb, rest; script >> verb;) {
     int rank = start.rank();
+    int attempt = start.attempt();
+    if (verb == "attempt") script >> attempt >> verb;
     if (verb == "rank") script >> rank >> verb;
     std::getline(script, rest);
-    if (rank == start.rank()) Act(start, verb, rest.erase(0, 1));
+    if (rank == start.rank() && attempt == start.attempt()) Act(start, verb, rest.erase(0, 1));
   }
   v1::RankEvent event;
   event.mutable_result()->set_summary("the script has ended");
   Send(event);
-  return 0;
+  _exit(0);
 }

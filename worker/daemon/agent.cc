@@ -29,6 +29,7 @@ v1::ConnectRequest Agent::Greet() {
     rank.store_calls.Rewind();
   }
   said_goodbye_ = false;
+  unsent_status_.reset();
   return message;
 }
 
@@ -48,6 +49,10 @@ std::optional<v1::ConnectRequest> Agent::TakeMessage() {
   // It goes before the results, or the coordinator would fill the slots that they free.
   if (leaving_ && !std::exchange(said_goodbye_, true)) {
     message.mutable_goodbye();
+    return message;
+  }
+  if (unsent_status_) {
+    *message.mutable_status() = *std::exchange(unsent_status_, std::nullopt);
     return message;
   }
   for (auto& [key, rank] : ranks_) {
@@ -74,11 +79,20 @@ void Agent::Obey(const v1::ConnectResponse& command) {
   };
   if (command.has_welcome()) {
     connected_ = true;
+    connected_seconds_ = 0;
+    old_server_ = !command.welcome().takes_status();
   } else if (command.has_start()) {
     Start(command.start());
   } else if (command.has_stop()) {
     const auto found = find(command.stop());
-    if (found != ranks_.end()) found->second.supervisor->Stop("the server stopped the job");
+    if (found == ranks_.end()) return;
+    Supervisor& rank = *found->second.supervisor;
+    const std::string why = "the server stopped the job";
+    command.kill() ? rank.Kill(why) : rank.Stop(why);
+  } else if (const auto saver = find(command.save().id()); saver != ranks_.end()) {
+    v1::RankCommand order;
+    *order.mutable_save() = command.save().save();
+    saver->second.supervisor->Tell(order);
   } else if (const auto asker = find(command.store_answer().id()); asker != ranks_.end()) {
     v1::RankCommand answer;
     *answer.mutable_store_entry() = command.store_answer().entry();
@@ -116,6 +130,12 @@ void Agent::Post(const Key& key, Rank& rank, v1::Report report) {
                  result.has_failure() ? result.failure().message() : result.summary());
   }
   const std::lock_guard lock(mutex_);
+  if (event.result().stopped() && old_server_) {
+    // It would take this result for a success.
+    v1::Failure& failure = *report.mutable_event()->mutable_result()->mutable_failure();
+    failure.set_code(v1::ERROR_CODE_WORKER_LOST);
+    failure.set_message(Farewell());
+  }
   if (event.has_store_set() || event.has_store_get()) {
     rank.store_calls.Add(event);
   } else {
@@ -130,11 +150,34 @@ void Agent::NoteDisconnect() {
   changed_.notify_all();
 }
 
+void Agent::Tick(const std::vector<v1::GpuStatus>& gpus) {
+  const std::lock_guard lock(mutex_);
+  v1::WorkerStatus status;
+  status.mutable_gpus()->Add(gpus.begin(), gpus.end());
+  ++connected_seconds_;
+  for (auto& [key, rank] : ranks_) {
+    v1::RankStatus& entry = *status.add_ranks();
+    SetId(*entry.mutable_id(), key);
+    // Before this connection the rank may have been waiting for the coordinator's store.
+    entry.set_idle_seconds(std::min(rank.supervisor->Tick(), connected_seconds_));
+  }
+  if (!connected_ || old_server_) return;
+  unsent_status_ = std::move(status);
+  changed_.notify_all();
+}
+
+void Agent::KillRanks() {
+  const std::lock_guard lock(mutex_);
+  for (auto& [key, rank] : ranks_) rank.supervisor->Kill(Farewell());
+}
+
 void Agent::Leave() {
   std::unique_lock lock(mutex_);
   leaving_ = true;
+  if (!ranks_.empty())
+    spdlog::info("stopping once the ranks have saved; signal again to kill them");
   changed_.notify_all();
-  for (auto& [key, rank] : ranks_) rank.supervisor->Stop(Farewell());
+  for (auto& [key, rank] : ranks_) rank.supervisor->SaveAndStop(Farewell());
   changed_.wait(lock, [this] {
     return std::ranges::all_of(ranks_, [](auto& a) { return a.second.outbox.has_result(); });
   });

@@ -9,6 +9,7 @@
 #include <string>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 #include "octet/v1/worker_service.pb.h"
 #include "worker/daemon/outbox.h"
@@ -32,9 +33,14 @@ class Agent {
   void Obey(const v1::ConnectResponse& command);
   void NoteDisconnect();
 
-  // Takes no more jobs and stops the ranks. Returns when they have ended and, if there is a
-  // connection, their results have had a moment to arrive.
+  // Called once a second. Checks on the ranks, and has the worker's status sent.
+  void Tick(const std::vector<v1::GpuStatus>& gpus);
+
+  // Takes no more jobs, and has the ranks save and stop. Returns when they have ended and, if there
+  // is a connection, their results have had a moment to arrive.
   void Leave();
+  // Cuts that short.
+  void KillRanks();
 
  private:
   // Job id, attempt and rank.
@@ -58,6 +64,10 @@ class Agent {
   std::mutex mutex_;
   std::condition_variable_any changed_;
   bool connected_ = false;
+  int connected_seconds_ = 0;
+  // The last Welcome came from a server of the first release.
+  bool old_server_ = false;
+  std::optional<v1::WorkerStatus> unsent_status_;
   bool leaving_ = false;
   bool said_goodbye_ = false;
   // Each from its start until its result is acknowledged.

@@ -2,7 +2,9 @@
 
 #include <CLI/CLI.hpp>
 #include <array>
+#include <chrono>
 #include <csignal>
+#include <future>
 #include <thread>
 
 #include "common/cores.h"
@@ -11,6 +13,7 @@
 #include "common/rpc/connection.h"
 #include "common/version.h"
 #include "worker/daemon/agent.h"
+#include "worker/daemon/gpu_monitor.h"
 #include "worker/daemon/gpus.h"
 #include "worker/daemon/uplink.h"
 
@@ -51,7 +54,18 @@ v1::Hello Identify(const Options& options, const GpuOffer& offer, const Network&
   hello.mutable_gpus()->Add(offer.gpus.begin(), offer.gpus.end());
   hello.set_gpu_problem(offer.problem);
   hello.set_loopback(network.IsLoopback());
+  hello.set_supports_recovery(true);
   return hello;
+}
+
+void LeaveUnlessHurried(Agent& agent) {
+  using std::chrono::steady_clock;
+  // A job manager signals every process, and `octet run` then signals its workers once more.
+  const steady_clock::time_point echoes_end = steady_clock::now() + std::chrono::seconds(1);
+  const std::future<void> left = std::async(std::launch::async, [&] { agent.Leave(); });
+  while (left.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {
+    if (TakeStopSignal() && steady_clock::now() > echoes_end) agent.KillRanks();
+  }
 }
 
 absl::Status Work(const Options& options) {
@@ -75,8 +89,13 @@ absl::Status Work(const Options& options) {
     status = KeepConnected(connection, agent, stop);
     if (!status.ok()) kill(getpid(), SIGTERM);
   });
+  GpuMonitor monitor;
+  if (!offer.gpus.empty()) monitor.Start();
+  const std::jthread ticker([&](const std::stop_token& stop) {
+    while (Pause(std::chrono::seconds(1), stop)) agent.Tick(monitor.Latest());
+  });
   WaitForStopSignal();
-  agent.Leave();
+  LeaveUnlessHurried(agent);
   uplink.request_stop();
   uplink.join();
   return status;

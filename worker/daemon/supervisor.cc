@@ -5,11 +5,13 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 
 #include "absl/strings/str_cat.h"
 #include "common/printable.h"
 #include "common/rpc/token.h"
+#include "common/spec/spec.h"
 #include "worker/daemon/event_reader.h"
 
 namespace octet::worker {
@@ -22,6 +24,8 @@ constexpr std::chrono::seconds kStopPatience(5);
 constexpr std::chrono::seconds kExitPatience(60);
 // The same after a broken collective, whose report must arrive within the coordinator's hearing.
 constexpr std::chrono::seconds kAbortPatience(1);
+// A rank sends a heartbeat every second.
+constexpr int kMostSilentSeconds = 30;
 
 constexpr size_t kMaxStoreKeyBytes = 256;
 constexpr size_t kMaxStoreValueBytes = 64 << 10;
@@ -61,12 +65,45 @@ Supervisor::Supervisor(const RankSetup& setup, v1::RankStart start, ReportFn rep
     : setup_(setup),
       start_(std::move(start)),
       report_(std::move(report)),
+      is_task_(start_.task().kind_case() != v1::Task::KIND_NOT_SET),
+      hang_timeout_seconds_(WithDefaults(start_.spec()).resources().hang_timeout_seconds()),
       thread_([this] { Conclude(Run()); }) {}
 
 void Supervisor::Stop(const std::string& why) {
   const std::lock_guard lock(mutex_);
-  if (why_stopped_.empty()) why_stopped_ = why;
+  if (!verdict_) verdict_ = Failed(v1::ERROR_CODE_WORKER_LOST, why);
   stop_.request_stop();
+}
+
+void Supervisor::Kill(const std::string& why) {
+  const std::lock_guard lock(mutex_);
+  if (!verdict_) verdict_ = Failed(v1::ERROR_CODE_WORKER_LOST, why);
+  kill_.request_stop();
+}
+
+void Supervisor::SaveAndStop(const std::string& why) {
+  if (is_task_) return Stop(why);
+  v1::RankCommand command;
+  command.mutable_save()->set_stop(true);
+  Tell(std::move(command));
+  const std::lock_guard lock(mutex_);
+  saving_ = true;
+}
+
+int Supervisor::Tick() {
+  const std::lock_guard lock(mutex_);
+  const int most_silence = std::min(hang_timeout_seconds_, kMostSilentSeconds);
+  const bool is_silent = spawned_ && ++silent_seconds_ > most_silence;
+  // The coordinator finds the other hangs, but a worker that is stopping cannot count on it.
+  const bool is_stuck = ++idle_seconds_ > hang_timeout_seconds_ && saving_;
+  if (!verdict_ && (is_silent || is_stuck)) {
+    verdict_ = Failed(v1::ERROR_CODE_HUNG,
+                      is_silent ? absl::StrCat("the rank was silent for ", most_silence,
+                                               " s and was killed; check its machine")
+                                : "the rank hung when it was to save, and was killed");
+    kill_.request_stop();
+  }
+  return idle_seconds_;
 }
 
 void Supervisor::Tell(v1::RankCommand command) {
@@ -98,7 +135,7 @@ absl::StatusOr<ChildProcess::Options> Supervisor::Prepare() {
 
 absl::StatusOr<v1::RankResult> Supervisor::Run() {
   OCTET_ASSIGN_OR_RETURN(ChildProcess::Options options, Prepare());
-  if (stop_.stop_requested()) return absl::CancelledError();
+  if (stop_.stop_requested() || kill_.stop_requested()) return absl::CancelledError();
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
     return FileError("create", "a socket for the rank");
@@ -120,6 +157,11 @@ absl::StatusOr<v1::RankResult> Supervisor::Run() {
   std::jthread stopper;
   const std::stop_callback on_stop(
       stop_.get_token(), [&] { stopper = std::jthread([&] { rank.Terminate(kStopPatience); }); });
+  const std::stop_callback on_kill(kill_.get_token(), [&] { rank.Signal(SIGKILL); });
+  {
+    const std::lock_guard lock(mutex_);
+    spawned_ = true;
+  }
 
   // If this fails the rank has ended, and its exit says more.
   google::protobuf::util::SerializeDelimitedToFileDescriptor(start_, ours.get());
@@ -141,12 +183,22 @@ absl::StatusOr<std::optional<v1::RankResult>> Supervisor::RelayEvents(int socket
   while (true) {
     OCTET_ASSIGN_OR_RETURN(std::optional<v1::RankEvent> event, ReadEvent(stream));
     if (!event) return std::nullopt;
+    if (!NoteSignOfLife(*event)) continue;
     if (event->has_result()) return event->result();
     OCTET_RETURN_IF_ERROR(CountStoreUse(*event, store_bytes));
     v1::Report report;
     *report.mutable_event() = *std::move(event);
     report_(std::move(report));
   }
+}
+
+bool Supervisor::NoteSignOfLife(const v1::RankEvent& event) {
+  const std::lock_guard lock(mutex_);
+  silent_seconds_ = 0;
+  if (!event.has_heartbeat()) return true;
+  if (event.heartbeat().work() != work_) idle_seconds_ = 0;
+  work_ = event.heartbeat().work();
+  return false;
 }
 
 void Supervisor::RelayCommands(int socket, const std::stop_token& stop) {
@@ -178,8 +230,8 @@ void Supervisor::Conclude(const absl::StatusOr<v1::RankResult>& outcome) {
   const v1::ErrorCode code =
       IsInputError(status) ? v1::ERROR_CODE_INVALID_INPUT : v1::ERROR_CODE_SYSTEM;
   result = outcome.ok() ? *outcome : Failed(code, status.message());
-  if (const std::lock_guard lock(mutex_); result.has_failure() && !why_stopped_.empty()) {
-    result = Failed(v1::ERROR_CODE_WORKER_LOST, why_stopped_);
+  if (const std::lock_guard lock(mutex_); result.has_failure() && verdict_) {
+    result = *verdict_;
   }
   report_(std::move(report));
 }

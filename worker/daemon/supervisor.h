@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <thread>
@@ -35,12 +36,21 @@ class Supervisor {
 
   // `setup` must outlive the supervisor.
   Supervisor(const RankSetup& setup, v1::RankStart start, ReportFn report);
-  // Stops the rank and waits for it.
-  ~Supervisor() { Stop("the worker ended"); }
+  // Kills the rank and waits for it.
+  ~Supervisor() { Kill("the worker ended"); }
 
   // Returns at once. The rank gets SIGTERM, and SIGKILL if it lingers. Unless it still succeeds,
   // its failure is WORKER_LOST with the message `why`.
   void Stop(const std::string& why);
+  // The same with SIGKILL at once.
+  void Kill(const std::string& why);
+  // The same, but a rank that trains has as long as it needs to save, unless it hangs.
+  void SaveAndStop(const std::string& why);
+
+  // Called once a second; counting calls, and not time, forgives what the worker itself slept
+  // through. Kills a rank that has been silent for too long. Returns the seconds since the rank
+  // last got work done.
+  int Tick();
 
   // Returns at once, also if the rank is not reading.
   void Tell(v1::RankCommand command);
@@ -51,6 +61,8 @@ class Supervisor {
   absl::StatusOr<v1::RankResult> Run();
   // Passes events on until the result, or until the rank closes its socket.
   absl::StatusOr<std::optional<v1::RankResult>> RelayEvents(int socket);
+  // Returns whether the event is more than a heartbeat.
+  bool NoteSignOfLife(const v1::RankEvent& event);
   void RelayCommands(int socket, const std::stop_token& stop);
   void RelayLog(int descriptor);
   void Conclude(const absl::StatusOr<v1::RankResult>& outcome);
@@ -58,9 +70,18 @@ class Supervisor {
   const RankSetup& setup_;
   v1::RankStart start_;
   const ReportFn report_;
+  const bool is_task_;
+  const int hang_timeout_seconds_;
   std::stop_source stop_;
+  std::stop_source kill_;
   std::mutex mutex_;
-  std::string why_stopped_;
+  // Why the worker ended the rank.
+  std::optional<v1::RankResult> verdict_;
+  bool spawned_ = false;
+  bool saving_ = false;
+  int silent_seconds_ = 0;
+  int idle_seconds_ = 0;
+  int64_t work_ = 0;
   std::condition_variable_any told_;
   std::deque<v1::RankCommand> commands_;
   // Often the only sign of why a rank died.

@@ -4,9 +4,9 @@
 #include <spdlog/spdlog.h>
 
 #include <chrono>
-#include <condition_variable>
 #include <thread>
 
+#include "common/daemon.h"
 #include "common/rpc/status.h"
 #include "octet/v1/worker_service.grpc.pb.h"
 #include "worker/daemon/agent.h"
@@ -45,12 +45,6 @@ Session RunSession(const rpc::Connection& connection, Agent& agent, bool wait_fo
   }
   session.end = rpc::FromGrpc(stream->Finish());
   return session;
-}
-
-void Pause(std::chrono::milliseconds time, const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, time, [] { return false; });
 }
 
 }  // namespace
