@@ -24,9 +24,12 @@ add_executable(encode_lines oracle/encode_lines.cc)
 target_link_libraries(encode_lines PRIVATE octet_tokenizer)
 add_executable(prepare_data benchmarks/prepare_data.cc)
 target_link_libraries(prepare_data PRIVATE octet_data)
-set_target_properties(encode_lines prepare_data PROPERTIES
+add_executable(large_cluster benchmarks/large_cluster.cc)
+target_link_libraries(large_cluster PRIVATE octet_test_cluster CURL::libcurl)
+target_compile_options(large_cluster PRIVATE -O0)
+set_target_properties(encode_lines large_cluster prepare_data PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
-foreach(folder common gpu kernels server client worker e2e fuzz)
+foreach(folder common gpu kernels server client worker e2e fault fuzz)
   add_subdirectory(${folder})
 endforeach()

@@ -120,13 +120,15 @@ TEST_F(OctetRun, RefusesABadMetricsAddress) {
   EXPECT_TRUE(fs::is_empty(temporary_));
 }
 
-TEST_F(OctetRun, EndsEveryProcessBeforeItExitsOnAnInterrupt) {
+TEST_F(OctetRun, SavesAndEndsEveryProcessBeforeItExitsOnAnInterrupt) {
   for (const int signal : {SIGINT, SIGTERM}) {
-    fs::remove_all(output_);
     Invocation run = StartEndless();
     ASSERT_NE(run.AwaitError("eval loss"), "") << run.Finish().err;
     run.process().Signal(signal);
-    EXPECT_EQ(run.Finish().status, 3);
+    const Outcome outcome = run.Finish();
+    EXPECT_EQ(outcome.status, 3);
+    EXPECT_THAT(outcome.err, HasSubstr("is saved; the same command continues it"));
+    EXPECT_EQ(outcome.err.find("continuing after step") != std::string::npos, signal == SIGTERM);
     EXPECT_FALSE(HasChildren());
     EXPECT_TRUE(fs::is_empty(temporary_));
   }

@@ -13,6 +13,7 @@
 #include "worker/engine/step_cost.h"
 #include "worker/engine/step_report.h"
 #include "worker/sharding/collect.h"
+#include "worker/sharding/test_fault.h"
 #include "worker/tokenizer/export.h"
 #include "worker/tokenizer/tokenizer.h"
 
@@ -118,6 +119,7 @@ absl::Status Trainer::Restore(const StoredCheckpoint& checkpoint, const Progress
   for (ParameterId id = 0; id < parameters; ++id) {
     progress("loading the checkpoint", id, parameters, "tensors");
     for (const StateKind kind : kStateKinds) {
+      if (kind != StateKind::kWeight && HasTestFault("forget_moments")) continue;
       checkpoint.Load(backend_, id, kind, engine_->state(id, kind));
     }
   }

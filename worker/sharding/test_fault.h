@@ -8,6 +8,7 @@ namespace octet {
 // Whether $OCTET_TEST_FAULT names this fault. Checks and benchmarks set it to show that they
 // notice:
 //   drop_reduction  a rank keeps its own term of each gradient sum and drops the others
+//   forget_moments  a resume loads only the weights
 //   no_overlap      computation waits for each transfer
 //   slow_data       loading a micro-batch takes half a second longer
 inline bool HasTestFault(std::string_view name) {

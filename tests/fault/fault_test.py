@@ -1,0 +1,135 @@
+"""What real jobs live through."""
+
+import signal
+import unittest
+
+import strikes
+from real_cluster import Cluster, read_steps, until
+
+# It outlasts any test, and its schedule does not depend on where a test ends it.
+ENDLESS = {
+    "training.steps": 1_000_000,
+    "training.batch_samples": 4,
+    "data.seq_len": 32,
+    "optimizer.schedule": "constant",
+    "optimizer.learning_rate": 1e-4,
+    "precision.compute": "fp32",
+    "checkpoint.every_steps": 10,
+    "eval.max_tokens": 256,
+}
+
+
+class Strikes(unittest.TestCase):
+    def test_one_of_each_kind_changes_no_bit(self):
+        counts = strikes.run(len(strikes.KINDS), seed=1, steps=50, longest_outage=1.5)
+        self.assertLessEqual(set(strikes.KINDS), counts.keys())
+
+
+class PlantedBug(unittest.TestCase):
+    def test_a_resume_that_forgets_the_moments_is_caught(self):
+        with self.assertRaisesRegex(AssertionError, "the weights differ"):
+            strikes.run(100, 1, 50, 1.5, strikes.VARIANTS[1:2], fault="forget_moments")
+
+
+class Scenario(unittest.TestCase):
+    def setUp(self):
+        self.cluster = self.enterContext(Cluster(["--worker-grace", "1"]))
+
+    def trains_on(self, job_id, nodes):
+        """Returns the job once it has made a few steps on just those nodes."""
+
+        def is_there(job):
+            placed = "".join(placement["node"] for placement in job.get("placements", []))
+            resumed = job.get("plan", {}).get("resumed_step", 0)
+            return job["state"] == "RUNNING" and placed == nodes and job["step"] > resumed + 3
+
+        return self.cluster.await_job(job_id, is_there, f"steps on {nodes}")
+
+    def assert_undisturbed(self, job_id, tolerance, settings=None):
+        """Ends the job, and compares each of its steps with those of a new one."""
+        self.cluster.octet("cancel", job_id)
+        steps = read_steps(self.cluster.folder / "job")
+        calm = self.cluster.submit("calm", ENDLESS | (settings or {}))
+        self.cluster.await_job(calm, lambda job: job["step"] >= len(steps), "the reference")
+        self.assertEqual([step["step"] for step in steps], list(range(1, len(steps) + 1)))
+        pairs = zip(steps, read_steps(self.cluster.folder / "calm"), strict=False)
+        worst = max(abs(step["loss"] - other["loss"]) for step, other in pairs)
+        print(f"{len(steps)} steps; the losses differ by at most {worst:.1e}")
+        self.assertLessEqual(worst, tolerance)
+
+
+class Resizing(Scenario):
+    def test_a_job_shrinks_from_four_ranks_to_three_and_grows_back(self):
+        self.cluster.start_workers("abcd")
+        four = {"resources.ranks": 4, "sharding.strategy": "full_shard"}
+        job_id = self.cluster.submit("job", ENDLESS | four | {"resources.min_ranks": 3})
+        self.trains_on(job_id, "abcd")
+        self.cluster.octet("checkpoint", job_id)
+        self.cluster.kill_worker("b")
+        self.assertGreater(self.trains_on(job_id, "acd")["plan"]["resumed_step"], 0)
+        self.cluster.start_worker("b")
+        self.assertEqual(self.trains_on(job_id, "abcd")["restarts"], 1)
+        self.assert_undisturbed(job_id, 1e-5, four)
+
+
+class Preemption(Scenario):
+    def test_a_preempted_job_repeats_no_step(self):
+        self.cluster.start_workers("ab")
+        two = {"resources.ranks": 2, "checkpoint.every_steps": 1000}
+        job_id = self.cluster.submit("job", ENDLESS | two)
+        self.trains_on(job_id, "ab")
+        urgent = self.cluster.submit("urgent", ENDLESS | {"resources.priority": 1})
+        self.trains_on(urgent, "a")
+        self.assertIn(f"preempted by job {urgent}", self.cluster.octet("status", job_id)["reason"])
+        self.cluster.octet("cancel", urgent)
+        job = self.trains_on(job_id, "ab")
+        self.assertEqual((job["restarts"], job["totals"]["steps"]), (0, job["step"]))
+        self.assert_undisturbed(job_id, 0, two)
+
+
+class CutOffWorker(Scenario):
+    def test_cannot_damage_its_successors_output(self):
+        self.cluster.start_workers("ab")
+        job_id = self.cluster.submit("job", ENDLESS)
+        self.trains_on(job_id, "a")
+        self.cluster.links["a"].cut()
+        self.trains_on(job_id, "b")
+        until(lambda: "a" not in self.cluster.ranks().values(), "the cut-off rank to give up")
+        log = self.cluster.folder / "a.log"
+        until(lambda: "claimed by a later attempt" in log.read_text(), "its last words")
+        self.cluster.links["a"].heal()
+        self.cluster.start_workers("c")
+        self.cluster.octet("drain", "a")
+        self.cluster.octet("drain", "b")
+        self.trains_on(job_id, "c")
+        self.assert_undisturbed(job_id, 0)
+
+
+class Control(Scenario):
+    def test_pausing_and_stopping_a_worker_lose_no_step_and_spend_no_restart(self):
+        self.cluster.start_workers("ab")
+        settings = {"checkpoint.every_steps": 100_000, "resources.max_restarts": 0}
+        job_id = self.cluster.submit("job", ENDLESS | settings)
+        self.trains_on(job_id, "a")
+        saved = self.cluster.octet("checkpoint", job_id)["checkpoint"]
+        self.assertTrue((self.cluster.folder / f"job/checkpoints/step-{saved['step']}").is_dir())
+
+        paused = self.cluster.octet("pause", job_id)
+        self.assertEqual((paused["state"], paused["checkpoint"]["step"]), ("PAUSED", paused["step"]))
+        self.assertEqual(self.cluster.ranks(), {})
+        self.cluster.kill_server()
+        self.cluster.start_server()
+        until(lambda: all(node["up"] for node in self.cluster.nodes()), "the workers")
+        self.assertEqual(self.cluster.octet("status", job_id)["state"], "PAUSED")
+        self.cluster.octet("resume", job_id)
+        self.trains_on(job_id, "a")
+
+        self.cluster.workers["a"].send_signal(signal.SIGTERM)
+        self.assertEqual(self.cluster.workers["a"].wait(), 0)
+        job = self.trains_on(job_id, "b")
+        self.assertEqual((job["attempt"], job["totals"]["steps"]), (3, job["step"]))
+        self.assert_undisturbed(job_id, 0)
+
+
+if __name__ == "__main__":
+    unittest.main()

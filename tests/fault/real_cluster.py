@@ -1,0 +1,172 @@
+"""Octet's real programs on loopback, with each worker behind a link of its own."""
+
+import contextlib
+import ctypes
+import json
+import os
+import random
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from proxy import Proxy
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAMS = Path(os.environ.get("OCTET_BUILD", ROOT / "build")) / "bin"
+PR_SET_PDEATHSIG = 1
+PR_SET_CHILD_SUBREAPER = 36
+LIBC = ctypes.CDLL(None)
+
+
+def until(condition, what, patience=180):
+    """Returns the condition's first true value. A loaded machine needs far less time."""
+    deadline = time.monotonic() + patience
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"waited {patience} s for {what}"
+        time.sleep(0.01)
+    return value
+
+
+def children(parent):
+    """Those that have not ended."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError, IndexError):
+            state, own_parent = path.read_text().rpartition(")")[2].split()[:2]
+            if int(own_parent) == parent and state != "Z":
+                found.append(int(path.parent.name))
+    return sorted(found)
+
+
+def signal_child(parent, child, number):
+    """Does nothing if that process has ended, also if another has its id by now."""
+    with contextlib.suppress(ProcessLookupError):
+        handle = os.pidfd_open(child)
+        try:
+            if child in children(parent):
+                signal.pidfd_send_signal(handle, number)
+        finally:
+            os.close(handle)
+
+
+def read_steps(folder):
+    """The whole lines of metrics.jsonl."""
+    with contextlib.suppress(FileNotFoundError):
+        return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().split("\n")[:-1]]
+    return []
+
+
+class Cluster:
+    def __init__(self, server_flags=(), threads=1, environment=None):
+        # Processes that lose their parent become this one's, where they can be counted.
+        LIBC.prctl(PR_SET_CHILD_SUBREAPER, 1)
+        self._scratch = tempfile.TemporaryDirectory(prefix="octet-fault-")
+        self.folder = Path(self._scratch.name)
+        self._server_flags = list(server_flags)
+        self._threads = threads
+        self._environment = {k: v for k, v in os.environ.items() if not k.startswith("OCTET_")}
+        self._environment |= {"OCTET_CACHE": str(self.folder / "cache")} | (environment or {})
+        self.workers, self.links = {}, {}
+        self.server = self.address = None
+        words = random.Random(0).choices("the rank saves a step of its model now".split(), k=40_000)
+        (self.folder / "text.txt").write_text(" ".join(words))
+
+    def __enter__(self):
+        self.start_server()
+        return self
+
+    def __exit__(self, kind, *_):
+        for process in [*self.workers.values(), self.server]:
+            process.kill()
+            process.wait()
+        for link in self.links.values():
+            link.close()
+        if kind is not None:
+            for log in sorted(self.folder.glob("*.log")):
+                print(f"--- {log.name}", *log.read_text().splitlines()[-25:], sep="\n")
+        until(lambda: not children(os.getpid()), "the ranks to end with their workers")
+        self._scratch.cleanup()
+
+    def _launch(self, program, name, flags, **options):
+        with (self.folder / f"{name}.log").open("a") as log:
+            return subprocess.Popen(
+                [PROGRAMS / program, *flags],
+                stderr=log,
+                env=self._environment,
+                preexec_fn=lambda: LIBC.prctl(PR_SET_PDEATHSIG, signal.SIGKILL),
+                **options,
+            )
+
+    def start_server(self):
+        """It takes a new port each time. The workers' links follow it."""
+        flags = ["--state-dir", self.folder / "state", *self._server_flags]
+        flags += ["--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"]
+        self.server = self._launch("octet-server", "server", flags, stdout=subprocess.PIPE)
+        with self.server.stdout as ready:
+            self._point_at(json.loads(ready.readline())["listen"])
+
+    def kill_server(self):
+        self._point_at(None)
+        self.server.kill()
+        self.server.wait()
+
+    def _point_at(self, address):
+        self.address = address
+        for link in self.links.values():
+            link.target = address
+
+    def start_worker(self, name):
+        """With one CPU slot."""
+        if name not in self.links:
+            self.links[name] = Proxy()
+            self.links[name].target = self.address
+        flags = ["--server", self.links[name].address, "--name", name, "--no-gpus"]
+        flags += ["--cpu-threads", str(self._threads)]
+        self.workers[name] = self._launch("octet-worker", name, flags)
+
+    def start_workers(self, names):
+        for name in names:
+            self.start_worker(name)
+        until(lambda: set(names) <= {node["name"] for node in self.nodes() if node["up"]}, names)
+
+    def kill_worker(self, name):
+        self.workers[name].kill()
+        self.workers[name].wait()
+
+    def ranks(self):
+        """The worker of each rank's process id."""
+        alive = {name: worker for name, worker in self.workers.items() if worker.poll() is None}
+        return {rank: name for name, worker in alive.items() for rank in children(worker.pid)}
+
+    def strays(self):
+        """Every process but the server and the workers."""
+        daemons = {process.pid for process in [self.server, *self.workers.values()]}
+        return [*self.ranks(), *(set(children(os.getpid())) - daemons)]
+
+    def octet(self, *arguments):
+        command = [PROGRAMS / "octet", *arguments, "--json", "--server", self.address]
+        done = subprocess.run(command, capture_output=True, text=True, env=self._environment)
+        assert done.returncode == 0, f"octet {arguments}: {done.stderr}"
+        return json.loads(done.stdout)
+
+    def nodes(self):
+        return self.octet("nodes").get("nodes", [])
+
+    def submit(self, name, settings):
+        """The quickstart on a text of its own, into `folder / name`. Returns the job's id."""
+        own = {"output_dir": self.folder / name, "data.train": self.folder / "text.txt"}
+        own |= {"resources.device": "cpu"}
+        flags = [f"--set={field}={value}" for field, value in (own | settings).items()]
+        return self.octet("submit", ROOT / "examples/quickstart.yaml", *flags)["id"]
+
+    def await_job(self, job_id, condition, what):
+        def check():
+            job = self.octet("status", job_id)
+            if condition(job):
+                return job
+            assert job["state"] not in ["SUCCEEDED", "FAILED", "CANCELLED"], f"{what}: {job}"
+            return time.sleep(0.1)
+
+        return until(check, what)
