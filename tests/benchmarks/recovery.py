@@ -1,6 +1,6 @@
 """Times how soon the quickstart trains again after a fault, with every setting at its default.
 
-    python3 tests/benchmarks/recovery.py
+python3 tests/benchmarks/recovery.py
 """
 
 import os

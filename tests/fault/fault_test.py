@@ -115,7 +115,9 @@ class Control(Scenario):
         self.assertTrue((self.cluster.folder / f"job/checkpoints/step-{saved['step']}").is_dir())
 
         paused = self.cluster.octet("pause", job_id)
-        self.assertEqual((paused["state"], paused["checkpoint"]["step"]), ("PAUSED", paused["step"]))
+        self.assertEqual(
+            (paused["state"], paused["checkpoint"]["step"]), ("PAUSED", paused["step"])
+        )
         self.assertEqual(self.cluster.ranks(), {})
         self.cluster.kill_server()
         self.cluster.start_server()

@@ -54,7 +54,9 @@ def signal_child(parent, child, number):
 def read_steps(folder):
     """The whole lines of metrics.jsonl."""
     with contextlib.suppress(FileNotFoundError):
-        return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().split("\n")[:-1]]
+        return [
+            json.loads(line) for line in (folder / "metrics.jsonl").read_text().split("\n")[:-1]
+        ]
     return []
 
 
