@@ -34,11 +34,12 @@ class Run:
 
 
 def timed_run(octet: Path, spec: dict[str, Any], steps: int) -> Run:
-    """Interrupts the job after the timed steps, so that it exports nothing."""
+    """Interrupts the job after the timed steps, so that it saves and exports nothing."""
     with tempfile.TemporaryDirectory() as folder:
         job, output, log = (Path(folder) / name for name in ["job.json", "out", "log"])
         training = spec["training"] | {"steps": 1000}
-        job.write_text(json.dumps(spec | {"output_dir": str(output), "training": training}))
+        own = {"output_dir": str(output), "training": training, "checkpoint": {"every_steps": 0}}
+        job.write_text(json.dumps(spec | own))
         metrics = output / "metrics.jsonl"
         started = time.monotonic()
         first_report = 0.0

@@ -57,6 +57,7 @@ void CheckMutants(const Target& target) {
 
 TEST(DamagedInput, IsSoundOrRefusedAsCsv) { CheckMutants(Csv()); }
 TEST(DamagedInput, IsSoundOrRefusedAsJsonRows) { CheckMutants(JsonRows()); }
+TEST(DamagedInput, IsSoundOrRefusedAsAManifest) { CheckMutants(Manifests()); }
 TEST(DamagedInput, IsSoundOrRefusedAsSafetensors) { CheckMutants(Safetensors()); }
 TEST(DamagedInput, IsSoundOrRefusedAsASpec) { CheckMutants(Spec()); }
 TEST(DamagedInput, IsSoundOrRefusedAsATemplate) { CheckMutants(Templates()); }

@@ -20,6 +20,7 @@ struct Target {
 
 Target Csv();
 Target JsonRows();
+Target Manifests();
 Target Safetensors();
 Target Spec();
 Target Templates();

@@ -1,5 +1,6 @@
 #include "worker/checkpoint/manifest.h"
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -25,17 +26,6 @@ constexpr std::array kFormats = {DType::kF32,  DType::kBF16,    DType::kF16,    
                                  DType::kE5M2, DType::kSquare8, DType::kFourth8};
 // Keys are written in the order of the alphabet, so this one is the first.
 constexpr std::string_view kChecksumKey = "\"checksum\": \"";
-
-// The text with its own checksum in place, which is that of the text with zeros there.
-std::string Sealed(std::string text) {
-  const size_t key = text.find(kChecksumKey);
-  if (key == std::string::npos) return "";
-  const size_t place = key + kChecksumKey.size();
-  text.replace(place, ContentHash::kDigits, ContentHash::kDigits, '0');
-  ContentHash hash;
-  hash.Add(text);
-  return text.replace(place, ContentHash::kDigits, hash.Hex());
-}
 
 json JsonOf(const SavedParameter& parameter) {
   json entry = {{"rows", parameter.rows}, {"cols", parameter.cols}, {"parts", parameter.parts}};
@@ -74,6 +64,12 @@ absl::StatusOr<Manifest> ManifestOf(const json& document) {
   if (manifest.position.step < 1 || manifest.counters.updates < 0) {
     return absl::DataLossError("its step is impossible");
   }
+  for (const auto& [role, histories] : manifest.counters.amax_histories) {
+    for (const std::vector<float>& history : histories) {
+      if (std::ranges::all_of(history, [](float amax) { return std::isfinite(amax); })) continue;
+      return absl::DataLossError("an amax is not finite");
+    }
+  }
   for (const SavedFile& file : manifest.files) {
     if (file.name.find('/') == std::string::npos) continue;
     return absl::DataLossError("it lists a file outside its folder: " + Brief(file.name));
@@ -90,6 +86,16 @@ const char* NameOf(StateKind kind) {
 
 std::string PiecePrefix(const std::vector<ParameterPart>& parts, StateKind kind) {
   return absl::StrCat(NameOf(kind), "/", parts.front().name, "@");
+}
+
+std::string Sealed(std::string text) {
+  const size_t key = text.find(kChecksumKey);
+  if (key == std::string::npos) return "";
+  const size_t place = key + kChecksumKey.size();
+  text.replace(place, ContentHash::kDigits, ContentHash::kDigits, '0');
+  ContentHash hash;
+  hash.Add(text);
+  return text.replace(place, ContentHash::kDigits, hash.Hex());
 }
 
 std::string ManifestText(const Manifest& manifest) {

@@ -61,6 +61,8 @@ const char* NameOf(StateKind kind);
 std::string PiecePrefix(const std::vector<ParameterPart>& parts, StateKind kind);
 inline constexpr const char* kScalesSuffix = ".scales";
 
+// A manifest's text with its checksum filled in, which is that of the text with zeros there.
+std::string Sealed(std::string text);
 std::string ManifestText(const Manifest& manifest);
 // DataLoss if it is damaged, and FailedPrecondition if a newer version wrote it.
 absl::StatusOr<Manifest> ParseManifest(std::string_view text);

@@ -133,10 +133,9 @@ absl::StatusOr<v1::RankResult> TrainAndExport(Attempt& attempt, Inputs& inputs) 
   // Its files take up room for as long as they are mapped.
   resumption.reset();
 
-  // From this exchange on no rank stops by itself, and every one knows of a stop before it.
-  attempt.signals.training = true;
   OCTET_RETURN_IF_ERROR(gang.ExchangeOne(0).status());
   if ((gang.flags() & Signals::kStop) != 0) return StoppedBeforeTraining();
+  attempt.signals.training = true;
   v1::RankEvent event;
   *event.mutable_plan() = trainer->plan();
   attempt.emit(event);
@@ -154,8 +153,8 @@ absl::StatusOr<v1::RankResult> Run(const v1::RankStart& start, const EventFn& em
   const bool finished_here = output != nullptr && output->finished();
   ChooseInterface(start);
   // Opening a GPU takes about as long as reading small inputs, and belongs to this thread.
-  auto loading = std::async(std::launch::async, LoadInputs, start.spec(), start.threads(),
-                            std::cref(progress));
+  auto loading = std::async(std::launch::async, LoadInputs, WithRecordedCommit(start.spec()),
+                            start.threads(), std::cref(progress));
   absl::StatusOr<std::unique_ptr<Backend>> backend = OpenBackend(start);
   if (!backend.ok() && finished_here && start.world_size() <= 1) backend = MakeCpuBackend(1);
   if (!backend.ok()) {
@@ -180,6 +179,7 @@ absl::StatusOr<v1::RankResult> Run(const v1::RankStart& start, const EventFn& em
     TakeLeave(start, store);
     return StoppedBeforeTraining();
   }
+  *inputs->spec.mutable_model() = start.spec().model();
   if (output != nullptr) OCTET_RETURN_IF_ERROR(output->CheckSameInputs(*inputs));
   OCTET_ASSIGN_OR_RETURN(const std::vector<int> finished, gang->ExchangeOne<int>(finished_here));
 

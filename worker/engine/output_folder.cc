@@ -50,6 +50,17 @@ bool IsLeftOver(const std::string& name) {
 
 }  // namespace
 
+v1::JobSpec WithRecordedCommit(v1::JobSpec spec) {
+  const fs::path folder = spec.output_dir();
+  const nlohmann::json commit = ReadJsonObject(folder / kInputsFile)
+                                    .value_or(nlohmann::json::object())
+                                    .value(spec.model().path(), nlohmann::json());
+  if (commit.is_string() && !Exists(folder / kResultFile)) {
+    spec.mutable_model()->set_revision(commit.get<std::string>());
+  }
+  return spec;
+}
+
 OutputFolder::OutputFolder(const v1::JobSpec& spec)
     : path_(spec.output_dir()), checkpoints_(path_), settings_(spec.checkpoint()) {}
 

@@ -11,6 +11,10 @@
 
 namespace octet {
 
+// The spec with `model.revision` set to the Hub commit that the unfinished run in its folder began
+// with, if there is one. A branch that moves on then stops no job. For any rank.
+v1::JobSpec WithRecordedCommit(v1::JobSpec spec);
+
 // A job's output folder, in the hands of its rank 0 until a later attempt claims it.
 class OutputFolder {
  public:

@@ -22,6 +22,8 @@ parsers(base common/files.cc common/printable.cc common/status.cc tests/fuzz/tar
         worker/tokenizer/unicode.cc)
 target_link_libraries(base PUBLIC absl::flat_hash_map absl::status absl::statusor absl::str_format
                                   absl::strings absl::time PkgConfig::utf8proc)
+parsers(manifest_parser tests/fuzz/manifests.cc common/json_object.cc common/version.cc
+        kernels/dtype.cc worker/checkpoint/manifest.cc worker/data/content_hash.cc)
 parsers(safetensors_parser tests/fuzz/safetensors.cc common/json_object.cc
         worker/checkpoint/safetensors_reader.cc)
 parsers(spec_parser tests/fuzz/spec.cc common/spec/*.cc)
@@ -38,6 +40,8 @@ add_custom_command(
   DEPENDS ${root}/proto/octet/v1/job_spec.proto)
 target_sources(spec_parser PRIVATE ${PROJECT_BINARY_DIR}/octet/v1/job_spec.pb.cc)
 target_link_libraries(spec_parser PUBLIC protobuf::libprotobuf yaml-cpp)
+target_compile_definitions(manifest_parser PRIVATE OCTET_VERSION="0")
+target_link_libraries(manifest_parser PUBLIC PkgConfig::xxhash)
 target_link_libraries(table_parser PUBLIC PkgConfig::xxhash PkgConfig::zstd ZLIB::ZLIB)
 target_link_libraries(tokenizer_parser PUBLIC PkgConfig::pcre2)
 
@@ -49,6 +53,7 @@ endfunction()
 
 fuzzer(csv Csv table_parser)
 fuzzer(json_rows JsonRows table_parser)
+fuzzer(manifest Manifests manifest_parser)
 fuzzer(safetensors Safetensors safetensors_parser)
 fuzzer(spec Spec spec_parser)
 fuzzer(templates Templates template_parser)

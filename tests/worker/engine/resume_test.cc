@@ -332,6 +332,24 @@ TEST_F(Resume, ItKeepsThePrecisionAndRefusesOtherTrainingOrData) {
   EXPECT_EQ(Metrics("out").size(), 3);
 }
 
+TEST_F(Resume, ItStaysOnItsHubCommitWhenTheBranchMoves) {
+  setenv("HF_HUB_OFFLINE", "1", 1);
+  setenv("HF_HUB_CACHE", Path("hub").c_str(), 1);
+  const std::string repo = "hub/models--owner--name/";
+  const std::string first(40, 'a');
+  scratch_.Write(repo + "refs/main", first);
+  fs::create_directory(Path(repo + "snapshots"));
+  Copy(job_.parent_path(), repo + "snapshots/" + first);
+  settings_.emplace_back("model.path=owner/name");
+  ASSERT_OK(Run("out", {.stop_at = 2}).status());
+
+  scratch_.Write(repo + "refs/main", std::string(40, 'b'));
+  const Ending ending = Run("out");
+  ASSERT_OK(ending.status());
+  EXPECT_EQ(ending.plan.resumed_step(), 2);
+  EXPECT_EQ(ending.plan.spec().model().revision(), "main");
+}
+
 TEST_F(Resume, ADivergingJobKeepsItsGoodCheckpointAndCountsSkipsAcrossARestart) {
   // The first update has a rate of 0, and the second ruins the weights.
   settings_.insert(settings_.end(), {"optimizer.learning_rate=1e30", "training.steps=40",
@@ -372,8 +390,12 @@ TEST_F(Resume, ResumeFromAtTheLastStepOnlyExports) {
 TEST_F(Resume, ResumeFromRefusesWhatItCannotContinue) {
   ASSERT_OK(Run("first").status());
   const std::string from = From("first/checkpoints/step-8");
-  const std::string llama = "model.path=" + SourcePath("tests/golden/llama3").string();
-  EXPECT_REFUSED(Run("out", {{from, llama}}).status(), "another model", "lm_head.weight");
+  Copy(job_.parent_path(), "wider");
+  Edit("wider/config.json", [](std::string& text) {
+    absl::StrReplaceAll({{"\"intermediate_size\": 64", "\"intermediate_size\": 80"}}, &text);
+  });
+  const Settings wider = {from, "model.from_scratch=true", "model.path=" + Path("wider").string()};
+  EXPECT_REFUSED(Run("out", {wider}).status(), "down_proj.weight", "[64, 64]", "[64, 80]");
   EXPECT_REFUSED(Run("out", {{from, "training.steps=7"}}).status(), "step 8", "training.steps");
   EXPECT_REFUSED(Run("out", {{From("first")}}).status(), "resume_from", "checkpoints/step-10");
   Edit("first/checkpoints/step-8/rank-00000.safetensors", FlipLastBit);
