@@ -51,6 +51,13 @@ if(NOT (CUDNN_FRONTEND_INCLUDE_DIR AND CUDNN_INCLUDE_DIR AND CUDNN_LIBRARY))
   return()
 endif()
 
+# Only the header: the library is loaded at run time, where there is one.
+find_path(CUFILE_INCLUDE_DIR cufile.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${deps}/cufile)
+if(NOT CUFILE_INCLUDE_DIR)
+  octet_without_cuda("cufile.h is missing, which scripts/build installs")
+  return()
+endif()
+
 set(OCTET_WITH_CUDA ON)
 set(OCTET_CUDA_MAJOR ${CUDAToolkit_VERSION_MAJOR})
 message(STATUS "Building the CUDA back end for ${CMAKE_CUDA_ARCHITECTURES}.")

@@ -1,5 +1,7 @@
-octet_library(octet_dtype HOT SOURCES dtype.cc)
-octet_library(octet_kernels SOURCES linear.cc transfer.cc DEPS octet_dtype absl::statusor)
+octet_library(octet_dtype HOT SOURCES blocks.cc dtype.cc)
+octet_library(octet_kernels
+  SOURCES copies.cc host_memory.cc linear.cc transfer.cc
+  DEPS octet_dtype absl::statusor)
 
 octet_library(octet_cpu HOT
   SOURCES cpu/attention.cc cpu/backend.cc cpu/cross_entropy.cc cpu/embedding.cc cpu/floats.cc

@@ -8,6 +8,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "kernels/communicator.h"
+#include "kernels/copies.h"
 #include "kernels/ops.h"
 
 namespace octet {
@@ -35,6 +36,9 @@ struct OpLimits {
   int64_t hidden_size = 0;
   AttentionShape attention;
   int64_t intermediate_size = 0;
+  DType activations = DType::kBF16;
+  // The same arguments give the same bits, in this process and in the next.
+  bool deterministic = false;
 };
 
 using DeviceMemory = std::shared_ptr<void>;
@@ -62,6 +66,15 @@ class Backend {
   virtual absl::Status Download(const void* device, int64_t bytes, void* host) = 0;
   virtual absl::Status Synchronize() = 0;
 
+  // A copy that runs beside the ops. Synchronize waits for these too.
+  virtual Fence Copy(const CopyArgs& args) = 0;
+  // The end of the ops so far.
+  virtual Fence Now() = 0;
+  // Later ops wait for the fence.
+  virtual void Await(const Fence& fence) = 0;
+  // The descriptor outlives the result, and the result is released before the back end.
+  virtual absl::StatusOr<std::unique_ptr<DeviceFile>> OpenFile(int descriptor) = 0;
+
   // Waits for the other ranks. The result must be released before the back end.
   virtual absl::StatusOr<std::unique_ptr<Communicator>> Connect(const Membership& membership) = 0;
 
@@ -70,6 +83,7 @@ class Backend {
   // Waits, returns the seconds from each mark to the next, and forgets the marks.
   virtual absl::StatusOr<std::vector<double>> TakeIntervals() = 0;
 
+  // Leaves the scales alone.
   virtual void Zero(const Tensor& tensor) = 0;
   virtual void FillNormal(const Tensor& tensor, float deviation, uint64_t key) = 0;
   // Row i of `out` becomes row indices[i] of `source`, or zeros for a negative index.
@@ -107,6 +121,7 @@ class Backend {
   // Adds to `total`, which is in the back end's memory, in a fixed order.
   virtual void AddSum(const Tensor& tensor, Summand summand, double* total) = 0;
   virtual void AdamW(const AdamWArgs& args) = 0;
+  virtual void AddStored(const AddStoredArgs& args) = 0;
 };
 
 }  // namespace octet

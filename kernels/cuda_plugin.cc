@@ -75,12 +75,13 @@ GpuStack ProbeGpus() {
 }
 
 absl::StatusOr<std::unique_ptr<Backend>> OpenCudaBackend(const CudaOptions& options) {
-  for (const GpuStack::Component& part : ProbeEssentials(Load()).components) {
+  const Loaded loaded = Load();
+  for (const GpuStack::Component& part : ProbeEssentials(loaded).components) {
     if (part.problem.empty()) continue;
     return absl::FailedPreconditionError(
         absl::StrCat(part.name, ": ", part.problem, "; ", part.advice));
   }
-  return Load().plugin->open(options);
+  return loaded.plugin->open(options);
 }
 
 }  // namespace octet

@@ -99,6 +99,15 @@ uint32_t EncodeBf16(float value) {
 
 }  // namespace
 
+// Magnitudes order as their bits do, with NaN above infinity.
+float LargestMagnitude(const float* values, int64_t count, float floor) {
+  auto largest = std::bit_cast<int32_t>(floor);
+  for (int64_t i = 0; i < count; ++i) {
+    largest = std::max(largest, std::bit_cast<int32_t>(values[i]) & 0x7fffffff);
+  }
+  return std::bit_cast<float>(largest);
+}
+
 const char* NameOf(DType dtype) {
   constexpr std::array kNames = {"fp32", "bf16",  "fp16",    "e4m3",
                                  "e5m2", "int32", "square8", "fourth8"};

@@ -23,4 +23,7 @@ const char* NameOf(DType dtype);
 void Decode(DType dtype, const void* source, int64_t count, float* values);
 void Encode(const float* values, int64_t count, DType dtype, void* target);
 
+// At least `floor`, and NaN if a value is.
+float LargestMagnitude(const float* values, int64_t count, float floor);
+
 }  // namespace octet

@@ -6,8 +6,8 @@
 #include "kernels/operand.h"
 #include "kernels/tensor.h"
 
-// The arguments of the ops. Activations and their gradients are BF16, or FP32 on the CPU. Norm
-// weights, biases, their gradients and all statistics are FP32. Indices are int32.
+// The arguments of the ops. Activations and their gradients are BF16 or FP16, or FP32 on the CPU.
+// Norm weights, biases, their gradients and all statistics are FP32. Indices are int32.
 
 namespace octet {
 
@@ -162,8 +162,8 @@ struct SwiGluBackwardArgs {
   Tensor d_out;
   Tensor gate_up;
   Operand d_gate_up;
-  // FP8 only, and may be absent: the forward result again, at the scale that it had. Writing it
-  // here moves no more bytes than writing it in forward, and spares keeping it.
+  // May be absent: the forward result again, in FP8 at the scale that it had. Writing it here
+  // spares keeping it.
   Operand out;
 };
 
@@ -191,6 +191,17 @@ struct CrossEntropyArgs {
   Tensor losses;
   // Replaces the logits with the gradient of the summed losses.
   bool write_gradient = false;
+  // Multiplies that gradient.
+  float loss_scale = 1;
+};
+
+// `term` replaces `out` or is added to it, each in any storage format, and the result is rounded
+// stochastically.
+struct AddStoredArgs {
+  Tensor term;
+  Tensor out;
+  bool accumulate = false;
+  uint64_t rounding_key = 0;
 };
 
 enum class Summand : uint8_t { kValues, kSquares };

@@ -38,6 +38,12 @@ class Profiler : public Backend {
     inner_.Prepare(limits, workspace);
   }
   absl::Status Synchronize() override { return inner_.Synchronize(); }
+  Fence Copy(const CopyArgs& args) override { return inner_.Copy(args); }
+  Fence Now() override { return inner_.Now(); }
+  void Await(const Fence& fence) override { Timed("offload").Await(fence); }
+  absl::StatusOr<std::unique_ptr<DeviceFile>> OpenFile(int descriptor) override {
+    return inner_.OpenFile(descriptor);
+  }
   absl::StatusOr<std::unique_ptr<Communicator>> Connect(const Membership& membership) override {
     return inner_.Connect(membership);
   }
@@ -117,6 +123,7 @@ class Profiler : public Backend {
     Timed("sums").AddSum(tensor, summand, total);
   }
   void AdamW(const AdamWArgs& args) override { Timed("adamw").AdamW(args); }
+  void AddStored(const AddStoredArgs& args) override { Timed("accumulate").AddStored(args); }
 
  private:
   Backend& Timed(const std::string& name) {

@@ -1,13 +1,24 @@
 #include "kernels/transfer.h"
 
 #include <cassert>
+#include <vector>
+
+#include "kernels/blocks.h"
 
 namespace octet {
 
 void UploadFloats(Backend& backend, std::span<const float> values, const Tensor& tensor) {
   assert(std::ssize(values) == tensor.size());
   const auto codes = std::make_unique_for_overwrite<char[]>(tensor.bytes());
-  Encode(values.data(), tensor.size(), tensor.dtype, codes.get());
+  if (tensor.scales == nullptr) {
+    Encode(values.data(), tensor.size(), tensor.dtype, codes.get());
+  } else {
+    std::vector<float> copy(values.begin(), values.end());
+    std::vector<float> scales(tensor.Scales().size());
+    EncodeStored(copy.data(), {codes.get(), tensor.dtype, 1, tensor.size(), scales.data()},
+                 nullptr);
+    backend.Upload(scales.data(), tensor.Scales().bytes(), tensor.scales);
+  }
   backend.Upload(codes.get(), tensor.bytes(), tensor.data);
 }
 
@@ -15,7 +26,13 @@ absl::Status DownloadFloats(Backend& backend, const Tensor& tensor, std::span<fl
   assert(std::ssize(values) == tensor.size());
   const auto codes = std::make_unique_for_overwrite<char[]>(tensor.bytes());
   absl::Status status = backend.Download(tensor.data, tensor.bytes(), codes.get());
-  if (status.ok()) Decode(tensor.dtype, codes.get(), tensor.size(), values.data());
+  std::vector<float> scales(tensor.Scales().size());
+  Tensor copy = {codes.get(), tensor.dtype, 1, tensor.size()};
+  if (!scales.empty()) {
+    copy.scales = scales.data();
+    status.Update(backend.Download(tensor.scales, tensor.Scales().bytes(), copy.scales));
+  }
+  if (status.ok()) DecodeStored(copy, values.data());
   return status;
 }
 

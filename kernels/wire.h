@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "kernels/operand.h"
+#include "kernels/blocks.h"
 
 // Values as they travel between ranks. A message holds FP32 or BF16 values, or E4M3 codes followed
 // by an FP32 scale for each block of them.
@@ -27,7 +27,7 @@ struct Wire {
   }
 };
 
-// Runs of a tensor, FP32 or BF16, each as long as a message. Run i starts `stride` values after
+// Runs of a tensor without scales, each as long as a message. Run i starts `stride` values after
 // run i - 1.
 struct Runs {
   Tensor first;
@@ -48,12 +48,5 @@ struct UnpackArgs {
   Runs out;
   bool accumulate = false;
 };
-
-// A block's codes are its values over this. It is not finite if one of them is not, so that
-// saturation hides nothing.
-OCTET_ANY_DEVICE float BlockScale(float amax) {
-  const float scale = amax / LargestFp8(DType::kE4M3);
-  return scale < 0x1p-126F ? 0x1p-126F : scale;
-}
 
 }  // namespace octet

@@ -2,45 +2,49 @@
 
 #include <cblas.h>
 #include <omp.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
-#include <fstream>
 #include <string>
 
-#include "absl/strings/str_cat.h"
 #include "kernels/cpu/communicator.h"
 #include "kernels/cpu/ops.h"
+#include "kernels/host_memory.h"
 
 namespace octet {
 namespace {
 
-// What the kernel could give us without swapping.
-int64_t AvailableBytes() {
-  std::ifstream facts("/proc/meminfo");
-  int64_t kibibytes = 0;
-  for (std::string word; facts >> word;) {
-    if (word == "MemAvailable:" && facts >> kibibytes) return kibibytes << 10;
-  }
-  return sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
+void CopyBytes(Direction direction, void* device, void* host, int64_t bytes) {
+  if (direction == Direction::kFromDevice) std::swap(device, host);
+  std::memcpy(device, host, bytes);
 }
+
+class CpuFile final : public DeviceFile {
+ public:
+  CpuFile(int descriptor, DeviceMemory buffer)
+      : descriptor_(descriptor), buffer_(std::move(buffer)) {}
+
+  bool uses_cufile() const override { return false; }
+  absl::Status Move(Direction direction, const Fence&, void* device, int64_t bytes,
+                    int64_t offset) override {
+    return MoveThroughBuffer(
+        descriptor_, direction, buffer_.get(), bytes, offset, [&](int64_t done, int64_t count) {
+          CopyBytes(direction, static_cast<char*>(device) + done, buffer_.get(), count);
+          return absl::OkStatus();
+        });
+  }
+
+ private:
+  int descriptor_;
+  DeviceMemory buffer_;
+};
 
 class CpuBackend final : public Backend {
  public:
   const DeviceInfo& device() const override { return device_; }
 
-  absl::StatusOr<DeviceMemory> Allocate(int64_t bytes) override {
-    void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat("cannot allocate ", bytes >> 20, " MiB of host memory"));
-    }
-    madvise(memory, bytes, MADV_HUGEPAGE);
-    return DeviceMemory(memory, [bytes](void* address) { munmap(address, bytes); });
-  }
+  absl::StatusOr<DeviceMemory> Allocate(int64_t bytes) override { return MapHostMemory(bytes); }
   absl::StatusOr<DeviceMemory> AllocateHost(int64_t bytes) override { return Allocate(bytes); }
 
   int64_t WorkspaceBytes(const OpLimits&) const override { return 0; }
@@ -54,6 +58,18 @@ class CpuBackend final : public Backend {
     return absl::OkStatus();
   }
   absl::Status Synchronize() override { return absl::OkStatus(); }
+
+  Fence Copy(const CopyArgs& args) override {
+    CopyBytes(args.direction, args.device, args.host, args.bytes);
+    return {};
+  }
+  Fence Now() override { return {}; }
+  void Await(const Fence&) override {}
+  absl::StatusOr<std::unique_ptr<DeviceFile>> OpenFile(int descriptor) override {
+    absl::StatusOr<DeviceMemory> buffer = Allocate(DeviceFile::kBufferBytes);
+    if (!buffer.ok()) return buffer.status();
+    return std::make_unique<CpuFile>(descriptor, *std::move(buffer));
+  }
 
   absl::StatusOr<std::unique_ptr<Communicator>> Connect(const Membership& membership) override {
     return cpu::Connect(membership);
@@ -118,9 +134,10 @@ class CpuBackend final : public Backend {
     cpu::AddSum(tensor, summand, total);
   }
   void AdamW(const AdamWArgs& args) override { cpu::AdamW(args); }
+  void AddStored(const AddStoredArgs& args) override { cpu::AddStored(args); }
 
  private:
-  DeviceInfo device_{.name = "CPU", .free_bytes = AvailableBytes()};
+  DeviceInfo device_{.name = "CPU", .free_bytes = AvailableHostBytes()};
   std::vector<std::chrono::steady_clock::time_point> marks_;
 };
 

@@ -22,6 +22,7 @@ void CrossEntropy(const CrossEntropyArgs& args) {
         const float chosen = values[label];
         loss = Softmax(values.data(), live) - chosen;
         values[label] -= 1;
+        for (int64_t i = 0; i < live; ++i) values[i] *= args.loss_scale;
       }
       args.losses.as<float>()[row] = loss;
       std::fill(values.begin() + live, values.end(), 0.0F);

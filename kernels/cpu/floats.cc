@@ -4,6 +4,7 @@
 #include <bit>
 #include <vector>
 
+#include "kernels/blocks.h"
 #include "kernels/cpu/ops.h"
 
 namespace octet::cpu {
@@ -34,15 +35,6 @@ void StoreFp8(const float* values, const Operand& operand) {
 
 }  // namespace
 
-// Magnitudes order as their bits do, with NaN above infinity.
-float LargestMagnitude(const float* values, int64_t count, float floor) {
-  auto largest = std::bit_cast<int32_t>(floor);
-  for (int64_t i = 0; i < count; ++i) {
-    largest = std::max(largest, std::bit_cast<int32_t>(values[i]) & 0x7fffffff);
-  }
-  return std::bit_cast<float>(largest);
-}
-
 Floats Floats::Blank(const Tensor& tensor) {
   Floats floats;
   floats.cols_ = tensor.cols;
@@ -59,7 +51,7 @@ Floats Floats::Blank(const Operand& operand) {
 
 Floats Floats::Read(const Tensor& tensor) {
   Floats floats = Blank(tensor);
-  if (floats.copy_) Decode(tensor.dtype, tensor.data, tensor.size(), floats.data_);
+  DecodeStored(tensor, floats.data_);
   return floats;
 }
 

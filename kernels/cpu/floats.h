@@ -16,7 +16,7 @@ namespace octet::cpu {
 // A tensor as FP32: its own memory if it is FP32, and otherwise a copy.
 class Floats {
  public:
-  // Holds the tensor's values. FP8 codes are not scaled.
+  // Holds the tensor's values. An operand's FP8 codes are not scaled.
   static Floats Read(const Tensor& tensor);
   // Holds nothing yet.
   static Floats Blank(const Tensor& tensor);
@@ -34,9 +34,6 @@ class Floats {
   int64_t cols_ = 0;
   std::unique_ptr<float[]> copy_;
 };
-
-// At least `floor`, and NaN if a value is.
-float LargestMagnitude(const float* values, int64_t count, float floor);
 
 // Writes `values` to the operand's layouts, scaling and recording them if it is FP8.
 void StoreOperand(const float* values, const Operand& operand);

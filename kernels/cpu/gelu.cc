@@ -51,7 +51,7 @@ void GeluBackward(const GeluBackwardArgs& args) {
 
   if (forward.out) {
     // Forward has recorded these values already.
-    Fp8Scale unrecorded = *forward.out.scale;
+    Fp8Scale unrecorded = forward.out.scale ? *forward.out.scale : Fp8Scale{};
     Gelu({forward.up,
           forward.bias,
           forward.tokens,

@@ -34,6 +34,7 @@ void GeluBackward(const GeluBackwardArgs& args);
 void CrossEntropy(const CrossEntropyArgs& args);
 void AddSum(const Tensor& tensor, Summand summand, double* total);
 void AdamW(const AdamWArgs& args);
+void AddStored(const AddStoredArgs& args);
 void Pack(const PackArgs& args);
 void Unpack(const UnpackArgs& args);
 

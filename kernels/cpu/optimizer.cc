@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <vector>
 
@@ -57,12 +58,29 @@ void AdamW(const AdamWArgs& args) {
     // A copy that the stores cannot alias, so that the loop vectorises.
     const AdamWArgs settings = args;
     for (int64_t i = 0; i < count; ++i) {
-      AdamWUpdate(settings, begin + i, gradient.data()[i], weight.data()[i], first.data()[i],
+      AdamWUpdate(settings, gradient.data()[i], weight.data()[i], first.data()[i],
                   second.data()[i]);
     }
-    weight.Store(run(args.weight));
-    first.Store(run(args.first_moment));
-    second.Store(run(args.second_moment));
+    const auto store = [&](const Floats& values, const Tensor& tensor, int shift) {
+      const Rounding rounding = {KeyFrom(args.rounding_key, begin), shift};
+      EncodeStored(values.data(), run(tensor), &rounding);
+    };
+    store(weight, args.weight, 0);
+    store(first, args.first_moment, kFirstMomentShift);
+    store(second, args.second_moment, kSecondMomentShift);
+  });
+}
+
+void AddStored(const AddStoredArgs& args) {
+  ForEachRun(args.out, [&](int64_t begin, int64_t count) {
+    std::array<float, kRun> sums;
+    DecodeStored(args.term.Values(begin, count), sums.data());
+    if (args.accumulate) {
+      const Floats before = Floats::Read(args.out.Values(begin, count));
+      for (int64_t i = 0; i < count; ++i) sums[i] += before.data()[i];
+    }
+    const Rounding rounding = {KeyFrom(args.rounding_key, begin)};
+    EncodeStored(sums.data(), args.out.Values(begin, count), &rounding);
   });
 }
 

@@ -47,7 +47,7 @@ void SwiGluBackward(const SwiGluBackwardArgs& args) {
 
   if (args.out) {
     // Forward has recorded these values already.
-    Fp8Scale unrecorded = *args.out.scale;
+    Fp8Scale unrecorded = args.out.scale ? *args.out.scale : Fp8Scale{};
     SwiGlu(args.gate_up, {args.out.values, args.out.transposed, &unrecorded});
   }
 }

@@ -3,10 +3,10 @@ add_library(octet_cuda MODULE
   attention_layout.cu cast.cu cross_entropy.cu embedding.cu optimizer.cu reduce.cu rms_norm.cu
   addends.cu gelu.cu layer_norm.cu normed_rope.cu rope.cu swiglu.cu
   wire.cu
-  communicator.cc nccl_library.cc
+  communicator.cc copier.cc file.cc nccl_library.cc
   algorithm_cache.cc attention.cc attention_graph.cc backend.cc plugin.cc products.cc stream.cc)
 target_include_directories(octet_cuda SYSTEM PRIVATE
-  ${CUDNN_FRONTEND_INCLUDE_DIR} ${CUDNN_INCLUDE_DIR})
+  ${CUDNN_FRONTEND_INCLUDE_DIR} ${CUDNN_INCLUDE_DIR} ${CUFILE_INCLUDE_DIR})
 target_compile_options(octet_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
 target_link_libraries(octet_cuda PRIVATE
   octet_kernels absl::strings CUDA::cudart_static CUDA::cublasLt ${CUDNN_LIBRARY} ${CMAKE_DL_LIBS})

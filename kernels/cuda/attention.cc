@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <string>
 
+#include "kernels/arena.h"
+
 namespace octet::cuda {
 namespace {
 
@@ -15,7 +17,7 @@ int BatchFor(int samples, int most) {
 
 }  // namespace
 
-Attention::Attention(Stream& stream, bool in_place) : stream_(stream), in_place_(in_place) {
+Attention::Attention(Stream& stream) : stream_(stream) {
   cudnnHandle_t handle = nullptr;
   cudnnStatus_t result = cudnnCreate(&handle);
   handle_.reset(handle);
@@ -23,41 +25,19 @@ Attention::Attention(Stream& stream, bool in_place) : stream_(stream), in_place_
   if (result != CUDNN_STATUS_SUCCESS) stream.Fail("starting cuDNN", cudnnGetErrorString(result));
 }
 
-Attention::Workspace Attention::Divide(const OpLimits& limits, void* memory) const {
-  Workspace parts;
-  const auto take = [&](int64_t bytes) {
-    const int64_t offset = std::exchange(parts.bytes, parts.bytes + RoundUp(bytes, 256));
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(memory) + offset);
-  };
-  const AttentionShape& shape = limits.attention;
-  parts.length = RoundUp(limits.sample_length, 128);
-  parts.batch = in_place_ ? limits.samples
-                          : std::clamp<int64_t>(limits.rows / parts.length, 1, limits.samples);
-  const int64_t rows = in_place_ ? limits.rows : int64_t{parts.batch} * parts.length;
-
-  const auto offsets = [&] { return static_cast<int64_t*>(take((parts.batch + 1) * 8)); };
-  parts.index = {parts.batch, static_cast<int32_t*>(take((parts.batch + 1) * 4)), offsets(),
-                 offsets(), offsets()};
-  if (!in_place_) {
-    for (const int id : {kQuery, kOut, kDOut, kDQuery})
-      parts.slots[id].data = take(rows * shape.query_width() * 2);
-    for (const int id : {kKey, kValue, kDKey, kDValue})
-      parts.slots[id].data = take(rows * shape.kv_width() * 2);
-    parts.slots[kLogSumExp].data = take(rows * shape.heads * 4);
-  }
-  // Backward takes FP32 room for dQ, dK and dV of every query head, and for a sum in each head.
-  parts.cudnn_bytes = rows * (3 * shape.query_width() + shape.heads) * 4 + (16 << 20);
-  parts.cudnn = take(parts.cudnn_bytes);
-  return parts;
-}
-
-int64_t Attention::WorkspaceBytes(const OpLimits& limits) const {
-  return Divide(limits, nullptr).bytes;
-}
-
-void Attention::Prepare(const OpLimits& limits, void* workspace) {
+void Attention::Prepare(const OpLimits& limits, const AttentionRoom& room, void* workspace) {
   limits_ = limits;
-  workspace_ = Divide(limits, workspace);
+  room_ = room;
+  Arena arena(workspace);
+  const auto offsets = [&] { return static_cast<int64_t*>(arena.TakeBytes(room.index_bytes)); };
+  index_ = {room.batch, static_cast<int32_t*>(arena.TakeBytes(room.index_bytes)), offsets(),
+            offsets(), offsets()};
+  for (const int id : {kQuery, kOut, kDOut, kDQuery})
+    slots_[id].data = arena.TakeBytes(room.query_bytes);
+  for (const int id : {kKey, kValue, kDKey, kDValue})
+    slots_[id].data = arena.TakeBytes(room.kv_bytes);
+  slots_[kLogSumExp].data = arena.TakeBytes(room.statistics_bytes);
+  cudnn_workspace_ = arena.TakeBytes(room.cudnn_bytes);
   graphs_.clear();
 }
 
@@ -78,14 +58,14 @@ void Attention::Backward(const Launch& launch, const AttentionArgs& args, const 
 }
 
 void Attention::Run(const Launch& launch, const Packing& packing, const AttentionTensors& tensors) {
-  if (in_place_) return RunGraph(launch, packing, 0, tensors);
+  if (room_.packed) return RunGraph(launch, packing, 0, tensors);
 
   const int first_output = tensors[kDOut] ? kDQuery : kOut;
   const int end = tensors[kDOut] ? kDValue + 1 : kDOut;
   AttentionTensors slots;
-  std::copy_n(workspace_.slots.begin(), end, slots.begin());
-  for (int first = 0; first < packing.samples; first += workspace_.batch) {
-    const PaddedBatch batch = {packing, first, workspace_.batch, workspace_.length};
+  std::copy_n(slots_.begin(), end, slots.begin());
+  for (int first = 0; first < packing.samples; first += room_.batch) {
+    const PaddedBatch batch = {packing, first, room_.batch, room_.length};
     for (int id = 0; id < first_output; ++id) Pad(launch, batch, tensors[id], slots[id].data);
     RunGraph(launch, packing, first, slots);
     for (int id = first_output; id < end; ++id) Unpad(launch, batch, slots[id].data, tensors[id]);
@@ -95,21 +75,25 @@ void Attention::Run(const Launch& launch, const Packing& packing, const Attentio
 void Attention::RunGraph(const Launch& launch, const Packing& packing, int first,
                          const AttentionTensors& tensors) {
   if (!stream_.status().ok()) return;
-  SampleIndex index = workspace_.index;
-  if (in_place_) index.batch = BatchFor(packing.samples, workspace_.batch);
-  const AttentionProblem problem = {limits_.attention, index.batch, workspace_.length,
-                                    in_place_ ? limits_.rows : 0,
-                                    static_cast<bool>(tensors[kDOut])};
+  SampleIndex index = index_;
+  if (room_.packed) index.batch = BatchFor(packing.samples, room_.batch);
+  const AttentionProblem problem = {limits_.attention,
+                                    index.batch,
+                                    room_.length,
+                                    room_.packed ? limits_.rows : 0,
+                                    static_cast<bool>(tensors[kDOut]),
+                                    limits_.activations,
+                                    limits_.deterministic};
   auto graph = graphs_.find({problem.batch, problem.backward});
   if (graph == graphs_.end()) {
     absl::StatusOr<AttentionGraph> built =
-        AttentionGraph::Build(handle_.get(), problem, workspace_.cudnn_bytes);
+        AttentionGraph::Build(handle_.get(), problem, room_.cudnn_bytes);
     if (!built.ok())
       return stream_.Fail("planning attention", std::string(built.status().message()));
     graph = graphs_.emplace(std::pair(problem.batch, problem.backward), *std::move(built)).first;
   }
-  IndexSamples(launch, limits_.attention, packing, first, in_place_ ? 0 : 1, index);
-  const absl::Status status = graph->second.Run(handle_.get(), index, tensors, workspace_.cudnn);
+  IndexSamples(launch, limits_.attention, packing, first, room_.packed ? 0 : 1, index);
+  const absl::Status status = graph->second.Run(handle_.get(), index, tensors, cudnn_workspace_);
   if (!status.ok()) stream_.Fail("running attention", std::string(status.message()));
 }
 

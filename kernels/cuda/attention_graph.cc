@@ -29,7 +29,9 @@ class Builder {
  public:
   Builder(const AttentionProblem& problem, fe::graph::Graph& graph)
       : problem_(problem), shape_(problem.shape), graph_(graph) {
-    graph.set_io_data_type(fe::DataType_t::BFLOAT16)
+    graph
+        .set_io_data_type(problem.dtype == DType::kF16 ? fe::DataType_t::HALF
+                                                       : fe::DataType_t::BFLOAT16)
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
     query_ = QueryHeads(Input(), kQuery);
@@ -46,6 +48,7 @@ class Builder {
 
   void Backward() {
     auto options = Masked(fe::graph::SDPA_backward_attributes());
+    options.set_deterministic_algorithm(problem_.deterministic);
     if (packed()) {
       options.set_max_total_seq_len_q(problem_.packed_rows)
           .set_max_total_seq_len_kv(problem_.packed_rows);

@@ -21,6 +21,8 @@ struct AttentionProblem {
   // The rows of a packed buffer. 0: each sample has a slot of `length` rows.
   int64_t packed_rows = 0;
   bool backward = false;
+  DType dtype = DType::kBF16;
+  bool deterministic = false;
 };
 
 // The tensors of a graph, in the order of `AttentionTensors`. Forward has the first five.

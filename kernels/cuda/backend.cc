@@ -7,6 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/communicator.h"
+#include "kernels/cuda/copier.h"
+#include "kernels/cuda/file.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/products.h"
 
@@ -29,20 +31,14 @@ double PeakFlops(std::string_view card) {
   return 0;
 }
 
-int64_t PartialSumBytes(const OpLimits& limits) {
-  const int64_t norm = std::max<int64_t>(limits.hidden_size, limits.attention.head_dim);
-  const int64_t bias =
-      std::max({limits.hidden_size, limits.attention.qkv_width(), limits.intermediate_size});
-  return RoundUp(ScratchBytes(limits.rows, norm, bias), 256);
-}
-
 class CudaBackend final : public Backend {
  public:
   CudaBackend(const cudaDeviceProp& card, const CudaOptions& options)
-      : products_(stream_, AlgorithmCache(options.cache_folder, card.name)),
-        // cuDNN's frontend has no packed backward for the desktop cards after Hopper either.
-        attention_(stream_,
-                   (card.major == 9 || card.major == 10) && !options.force_padded_attention),
+      : ordinal_(options.ordinal),
+        can_pack_(CanPackAttention(card.major * 10) && !options.force_padded_attention),
+        copier_(stream_),
+        products_(stream_, AlgorithmCache(options.cache_folder, card.name)),
+        attention_(stream_),
         launch_{stream_.get(), card.multiProcessorCount} {
     size_t free = 0;
     size_t total = 0;
@@ -63,18 +59,20 @@ class CudaBackend final : public Backend {
     return DeviceMemory(memory, cudaFree);
   }
 
-  absl::StatusOr<DeviceMemory> AllocateHost(int64_t) override {
-    return absl::UnimplementedError("");
+  absl::StatusOr<DeviceMemory> AllocateHost(int64_t bytes) override {
+    return AllocatePinned(ordinal_, bytes);
   }
 
   int64_t WorkspaceBytes(const OpLimits& limits) const override {
-    return Products::kWorkspaceBytes + PartialSumBytes(limits) + attention_.WorkspaceBytes(limits);
+    return cuda::WorkspaceBytes(limits, can_pack_);
   }
+
   void Prepare(const OpLimits& limits, void* workspace) override {
     product_workspace_ = workspace;
-    char* scratch = static_cast<char*>(workspace) + Products::kWorkspaceBytes;
+    products_.SetDeterministic(limits.deterministic);
+    char* scratch = static_cast<char*>(workspace) + kProductWorkspaceBytes;
     launch_.scratch = scratch;
-    attention_.Prepare(limits, scratch + PartialSumBytes(limits));
+    attention_.Prepare(limits, {limits, can_pack_}, scratch + PartialSumBytes(limits));
   }
 
   void Upload(const void* host, int64_t bytes, void* device) override {
@@ -83,7 +81,17 @@ class CudaBackend final : public Backend {
   absl::Status Download(const void* device, int64_t bytes, void* host) override {
     return stream_.Download(device, bytes, host);
   }
-  absl::Status Synchronize() override { return stream_.Synchronize(); }
+  absl::Status Synchronize() override {
+    copier_.Synchronize();
+    return stream_.Synchronize();
+  }
+
+  Fence Copy(const CopyArgs& args) override { return copier_.Copy(args); }
+  Fence Now() override { return copier_.Now(); }
+  void Await(const Fence& fence) override { copier_.Await(fence); }
+  absl::StatusOr<std::unique_ptr<DeviceFile>> OpenFile(int descriptor) override {
+    return cuda::OpenFile(ordinal_, descriptor);
+  }
   absl::StatusOr<std::unique_ptr<Communicator>> Connect(const Membership& membership) override {
     return cuda::Connect(stream_, membership);
   }
@@ -164,6 +172,9 @@ class CudaBackend final : public Backend {
     Run("launching AddSum", cuda::AddSum, tensor, summand, total);
   }
   void AdamW(const AdamWArgs& args) override { Run("launching AdamW", cuda::AdamW, args); }
+  void AddStored(const AddStoredArgs& args) override {
+    Run("launching AddStored", cuda::AddStored, args);
+  }
 
  private:
   template <typename Launcher, typename... Args>
@@ -172,7 +183,10 @@ class CudaBackend final : public Backend {
     stream_.Check(cudaGetLastError(), doing);
   }
 
+  int ordinal_;
+  bool can_pack_;
   Stream stream_;
+  Copier copier_;
   Products products_;
   cuda::Attention attention_;
   Launch launch_;

@@ -52,7 +52,7 @@ void FitScale(const Launch& launch, const Operand& operand) {
 }
 
 void Cast(const Launch& launch, const Tensor& source, const Operand& out) {
-  WithType(source, [&]<typename T>(T) {
+  WithAnyType(source, [&]<typename T>(T) {
     ForEachLaunch(launch, out, [&](auto output) {
       CastKernel<T, decltype(output)::value>
           <<<TilesOver(source.rows, source.cols), kThreads, 0, launch.stream>>>(source, out);

@@ -29,7 +29,8 @@ __device__ float WarpMax(float value) {
   return value;
 }
 
-__device__ Floats Logits(const Packed<Bf16>& packed, int col, int vocab_size) {
+template <typename Half>
+__device__ Floats Logits(const Packed<Half>& packed, int col, int vocab_size) {
   Floats values = packed.Unpack();
   if (col + kVector > vocab_size) {
 #pragma unroll
@@ -40,12 +41,13 @@ __device__ Floats Logits(const Packed<Bf16>& packed, int col, int vocab_size) {
 
 // A block takes a row and passes over it twice. The first `kept` columns wait in shared memory
 // between the passes; the rest of all rows in flight fits in L2, so memory sees one read.
+template <typename Half>
 __global__ void __launch_bounds__(kRowThreads)
     CrossEntropyKernel(const __grid_constant__ CrossEntropyArgs args, int kept) {
   extern __shared__ uint4 shared_row[];
   __shared__ float shared[2][kWarp];
-  Bf16* cache = reinterpret_cast<Bf16*>(shared_row);
-  Bf16* row = At<Bf16>(args.logits, blockIdx.x, 0);
+  Half* cache = reinterpret_cast<Half*>(shared_row);
+  Half* row = At<Half>(args.logits, blockIdx.x, 0);
   const int cols = args.logits.cols;
   const int vocab_size = args.vocab_size;
   const int first = threadIdx.x * kVector;
@@ -55,14 +57,14 @@ __global__ void __launch_bounds__(kRowThreads)
   if (label < 0) {
     if (threadIdx.x == 0) args.losses.as<float>()[blockIdx.x] = 0;
     if (!args.write_gradient) return;
-    for (int col = first; col < cols; col += kStride) Store(row + col, Packed<Bf16>{});
+    for (int col = first; col < cols; col += kStride) Store(row + col, Packed<Half>{});
     return;
   }
   const float chosen = row[label];
 
   RunningSum running;
   for (int begin = first; begin < cols; begin += kInFlight * kStride) {
-    Packed<Bf16> in[kInFlight];
+    Packed<Half> in[kInFlight];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       in[i] = LoadIf(begin + i * kStride < cols, row + begin + i * kStride);
@@ -96,13 +98,14 @@ __global__ void __launch_bounds__(kRowThreads)
     Floats values = Logits(col < kept ? Load(cache + col) : Load(row + col), col, vocab_size);
 #pragma unroll
     for (int j = 0; j < kVector; ++j) {
-      values[j] = __expf(values[j] - log_sum_exp) - (col + j == label ? 1 : 0);
+      values[j] = (__expf(values[j] - log_sum_exp) - (col + j == label ? 1 : 0)) * args.loss_scale;
     }
     Store(row + col, values);
   }
 }
 
 // Asks for all the shared memory that a block can have, and returns how many columns that holds.
+template <typename Half>
 int MostColumnsKept() {
   int device = 0;
   int bytes = 0;
@@ -110,17 +113,20 @@ int MostColumnsKept() {
   cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
   // Leaves some to the static arrays, and to L1 for the loads in flight.
   bytes = (bytes - (32 << 10)) / 1024 * 1024;
-  cudaFuncSetAttribute(CrossEntropyKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
-  return bytes / sizeof(Bf16);
+  cudaFuncSetAttribute(CrossEntropyKernel<Half>, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                       bytes);
+  return bytes / sizeof(Half);
 }
 
 }  // namespace
 
 void CrossEntropy(const Launch& launch, const CrossEntropyArgs& args) {
-  static const int64_t most_kept = MostColumnsKept();
-  const int kept = args.write_gradient ? std::min(args.logits.cols, most_kept) : 0;
-  CrossEntropyKernel<<<args.logits.rows, kRowThreads, kept * sizeof(Bf16), launch.stream>>>(args,
-                                                                                            kept);
+  WithHalf(args.logits, [&]<typename Half>(Half) {
+    static const int64_t most_kept = MostColumnsKept<Half>();
+    const int kept = args.write_gradient ? std::min(args.logits.cols, most_kept) : 0;
+    CrossEntropyKernel<Half>
+        <<<args.logits.rows, kRowThreads, kept * sizeof(Half), launch.stream>>>(args, kept);
+  });
 }
 
 }  // namespace octet::cuda

@@ -3,6 +3,7 @@
 namespace octet::cuda {
 namespace {
 
+// It only moves bits, and so serves FP16 too.
 __global__ void GatherKernel(const Tensor source, const int32_t* indices, const Tensor out) {
   const int64_t row = ThreadInGrid() * kVector / out.cols;
   const int64_t col = ThreadInGrid() * kVector % out.cols;
@@ -12,7 +13,7 @@ __global__ void GatherKernel(const Tensor source, const int32_t* indices, const 
 }
 
 // A thread owns eight columns of one token's row, so there are no atomics.
-template <typename T>
+template <typename T, typename Half>
 __global__ void BackwardKernel(const __grid_constant__ EmbeddingBackwardArgs args) {
   const int64_t group = ThreadInGrid() * kVector / args.table.cols;
   const int64_t col = ThreadInGrid() * kVector % args.table.cols;
@@ -25,7 +26,7 @@ __global__ void BackwardKernel(const __grid_constant__ EmbeddingBackwardArgs arg
   Floats sum = Load(target).Unpack();
 #pragma unroll 8
   for (int member = begin; member < end; ++member) {
-    const Floats values = Load(At<Bf16>(args.gradient, rows[member], col)).Unpack();
+    const Floats values = Load(At<Half>(args.gradient, rows[member], col)).Unpack();
 #pragma unroll
     for (int j = 0; j < kVector; ++j) sum[j] += values[j];
   }
@@ -44,7 +45,9 @@ void EmbeddingBackward(const Launch& launch, const EmbeddingBackwardArgs& args) 
   const int64_t threads = (args.group_starts.size() - 1) * args.table.cols / kVector;
   if (threads == 0) return;
   WithType(args.table, [&]<typename T>(T) {
-    BackwardKernel<T><<<BlocksFor(threads), kThreads, 0, launch.stream>>>(args);
+    WithHalf(args.gradient, [&]<typename Half>(Half) {
+      BackwardKernel<T, Half><<<BlocksFor(threads), kThreads, 0, launch.stream>>>(args);
+    });
   });
 }
 

@@ -8,13 +8,14 @@ namespace {
 __device__ float Gate(float x) { return __fdividef(1, 1 + __expf(-GeluLogit(x))); }
 
 // A patch of the projection plus its bias, and zero in padding rows and outside the matrix.
+template <typename Half>
 struct Input {
   __device__ Input(const Patch& patch, const GeluArgs& args)
       : bias(LoadIf(patch.col < patch.cols, args.bias.as<float>() + patch.col).Unpack()) {
 #pragma unroll
     for (int i = 0; i < kPatchRows; ++i) {
       live[i] = patch.Inside(i) && patch.row + i < args.tokens;
-      up[i] = LoadIf(live[i], At<Bf16>(args.up, patch.row + i, patch.col));
+      up[i] = LoadIf(live[i], At<Half>(args.up, patch.row + i, patch.col));
     }
   }
 
@@ -27,13 +28,14 @@ struct Input {
 
   Floats bias;
   bool live[kPatchRows];
-  Packed<Bf16> up[kPatchRows];
+  Packed<Half> up[kPatchRows];
 };
 
 template <Output kOutput>
 __global__ void __launch_bounds__(kThreads) ForwardKernel(const __grid_constant__ GeluArgs args) {
+  using Half = HalfOf<kOutput>;
   const Patch patch(args.up.rows, args.up.cols);
-  const Input in(patch, args);
+  const Input<Half> in(patch, args);
   OperandWriter<kOutput> writer(args.out);
 #pragma unroll
   for (int i = 0; i < kPatchRows; ++i) {
@@ -49,18 +51,19 @@ __global__ void __launch_bounds__(kThreads) ForwardKernel(const __grid_constant_
 template <Output kOutput>
 __global__ void __launch_bounds__(kThreads, 2)
     BackwardKernel(const __grid_constant__ GeluBackwardArgs args, float* partials) {
+  using Half = HalfOf<kOutput>;
   const Patch patch(args.d_out.rows, args.d_out.cols);
-  const Input in(patch, args.forward);
-  Packed<Bf16> d_out[kPatchRows];
+  const Input<Half> in(patch, args.forward);
+  Packed<Half> d_out[kPatchRows];
 #pragma unroll
   for (int i = 0; i < kPatchRows; ++i) {
-    d_out[i] = LoadIf(in.live[i], At<Bf16>(args.d_out, patch.row + i, patch.col));
+    d_out[i] = LoadIf(in.live[i], At<Half>(args.d_out, patch.row + i, patch.col));
   }
 
-  const bool again = IsFp8(kOutput) && args.forward.out;
+  const bool again = kOutput != Output::kMeasure && args.forward.out;
   OperandWriter<kOutput> writer(args.d_up);
-  OperandWriter<IsFp8(kOutput) ? Output::kE4M3 : Output::kMeasure> out_writer(
-      again ? args.forward.out : args.d_up);
+  OperandWriter<IsFp8(kOutput) ? Output::kE4M3 : kOutput> out_writer(again ? args.forward.out
+                                                                           : args.d_up);
   uint2 codes[kPatchRows], out_codes[kPatchRows];
   Floats sums = {};
 #pragma unroll

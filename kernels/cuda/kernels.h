@@ -4,31 +4,21 @@
 
 #include <algorithm>
 
+#include "kernels/cuda/workspace.h"
 #include "kernels/ops.h"
 #include "kernels/wire.h"
 
-// Launchers of our own kernels; kernels/backend.h has their contracts. Activations are BF16, the
-// width of a matrix is a multiple of 8, and both sides of an FP8 one are multiples of 16.
+// Launchers of our own kernels; kernels/backend.h has their contracts. Activations have 16 bits,
+// the width of a matrix is a multiple of 8, and both sides of an FP8 one are multiples of 16.
 
 namespace octet::cuda {
 
 struct Launch {
   cudaStream_t stream = nullptr;
   int multiprocessors = 0;
-  // ScratchBytes of device memory for partial sums, free again after each op.
+  // Device memory for partial sums, free again after each op.
   void* scratch = nullptr;
 };
-
-// The most blocks that write a row of partial sums each.
-inline constexpr int kMostPartials = 1024;
-// The rows that one block of a tiled kernel covers.
-inline constexpr int kTileRows = 128;
-
-// Norms write up to two sets of partial sums, and tiled kernels a row for each row of tiles.
-constexpr int64_t ScratchBytes(int64_t rows, int64_t widest_norm, int64_t widest_bias) {
-  return std::max(2 * kMostPartials * widest_norm, DivideUp(rows, kTileRows) * widest_bias) *
-         sizeof(float);
-}
 
 void FillNormal(const Launch& launch, const Tensor& tensor, float deviation, uint64_t key);
 void GatherRows(const Launch& launch, const Tensor& source, const Tensor& indices,
@@ -55,6 +45,7 @@ void GeluBackward(const Launch& launch, const GeluBackwardArgs& args);
 void CrossEntropy(const Launch& launch, const CrossEntropyArgs& args);
 void AddSum(const Launch& launch, const Tensor& tensor, Summand summand, double* total);
 void AdamW(const Launch& launch, const AdamWArgs& args);
+void AddStored(const Launch& launch, const AddStoredArgs& args);
 
 void Pack(cudaStream_t stream, const PackArgs& args);
 void Unpack(cudaStream_t stream, const UnpackArgs& args);

@@ -10,12 +10,13 @@ namespace {
 template <Output kOutput>
 __global__ void __launch_bounds__(kThreads)
     ForwardKernel(const __grid_constant__ LayerNormArgs args) {
+  using Half = HalfOf<kOutput>;
   constexpr int kStride = kWarp * kVector;
   const RmsNormArgs& norm = args.norm;
   const int64_t row = ThreadInGrid() / kWarp;
   const int cols = row < norm.x.rows ? norm.x.cols : 0;
   const int first = threadIdx.x % kWarp * kVector;
-  const Bf16* x = At<Bf16>(norm.x, row, 0);
+  const Half* x = At<Half>(norm.x, row, 0);
   OperandWriter<kOutput> writer(norm.out);
 
   float sum = 0;
@@ -51,6 +52,7 @@ __global__ void __launch_bounds__(kThreads)
 
 // A block is as wide as a row and walks down the matrix, so each thread keeps the weight's and the
 // bias's gradient of its own columns in registers.
+template <typename Half>
 __global__ void __launch_bounds__(1024)
     BackwardKernel(const __grid_constant__ RmsNormBackwardArgs args, float* partials) {
   // One set for each of a row's sums, so that two barriers pass before a set is used again.
@@ -63,10 +65,10 @@ __global__ void __launch_bounds__(1024)
   Floats d_bias = {};
 
   for (int row = blockIdx.x; row < args.x.rows; row += gridDim.x) {
-    Bf16* target = At<Bf16>(args.d_x.tensor, row, col);
-    const Packed<Bf16> before = LoadIf(live && args.d_x.accumulate, target);
-    Floats x = LoadIf(live, At<Bf16>(args.x, row, col)).Unpack();
-    Floats d_out = LoadIf(live, At<Bf16>(args.d_out, row, col)).Unpack();
+    Half* target = At<Half>(args.d_x.tensor, row, col);
+    const Packed<Half> before = LoadIf(live && args.d_x.accumulate, target);
+    Floats x = LoadIf(live, At<Half>(args.x, row, col)).Unpack();
+    Floats d_out = LoadIf(live, At<Half>(args.d_out, row, col)).Unpack();
     const float inverse = args.inverse_rms.as<float>()[row];
 
     float sum = 0;
@@ -113,8 +115,10 @@ void LayerNormBackward(const Launch& launch, const LayerNormBackwardArgs& args) 
   const int threads = RoundUp(args.norm.x.cols / kVector, kWarp);
   const int blocks = std::min<int64_t>(
       {launch.multiprocessors * (1024 / threads), kMostPartials, args.norm.x.rows});
-  BackwardKernel<<<blocks, threads, 0, launch.stream>>>(args.norm,
-                                                        static_cast<float*>(launch.scratch));
+  WithHalf(args.norm.x, [&]<typename Half>(Half) {
+    BackwardKernel<Half>
+        <<<blocks, threads, 0, launch.stream>>>(args.norm, static_cast<float*>(launch.scratch));
+  });
   StorePartialSums(launch, blocks, args.norm.d_weight, args.d_bias);
 }
 

@@ -64,10 +64,11 @@ struct Part {
 
   __device__ bool rotated() const { return live && !is_value; }
 
-  __device__ Bf16* In(const Qkv& qkv) const {
-    if (is_query) return At<Bf16>(qkv.query, row, col);
-    if (!is_value) return At<Bf16>(qkv.key, row, col - qkv.query.cols);
-    return At<Bf16>(qkv.value, row, col - qkv.query.cols - qkv.key.cols);
+  template <typename Half>
+  __device__ Half* In(const Qkv& qkv) const {
+    if (is_query) return At<Half>(qkv.query, row, col);
+    if (!is_value) return At<Half>(qkv.key, row, col - qkv.query.cols);
+    return At<Half>(qkv.value, row, col - qkv.query.cols - qkv.key.cols);
   }
 
   __device__ Pairs Weight() const {
@@ -106,15 +107,16 @@ struct Part {
   bool is_query, is_value, inside, live;
 };
 
+template <typename Half>
 __global__ void __launch_bounds__(kThreads)
     ForwardKernel(const __grid_constant__ NormedRopeArgs args) {
   const Part part(args, ThreadInGrid() / kHeadLanes);
-  Pairs x = LoadPairs(part.live, At<Bf16>(args.qkv, part.row, part.col), part.half);
+  Pairs x = LoadPairs(part.live, At<Half>(args.qkv, part.row, part.col), part.half);
   const float inverse = rsqrtf(part.Mean(Times(x, x)) + args.epsilon);
   if (part.rotated()) x = part.Turn(Times(Scaled(inverse, x), part.Weight()), 1);
   if (!part.inside) return;
-  Store(part.In(args.rotated), x.first);
-  Store(part.In(args.rotated) + part.half, x.second);
+  Store(part.In<Half>(args.rotated), x.first);
+  Store(part.In<Half>(args.rotated) + part.half, x.second);
 }
 
 // Writes the sum over the block's heads to `partial`. `warps` is in shared memory.
@@ -146,6 +148,7 @@ template <Output kOutput>
 __global__ void __launch_bounds__(kThreads, 2)
     BackwardKernel(const __grid_constant__ NormedRopeBackwardArgs args, unsigned heads,
                    float* partials) {
+  using Half = HalfOf<kOutput>;
   OperandWriter<kOutput> writer(args.d_qkv);
   Pairs d_query_weight = {};
   Pairs d_key_weight = {};
@@ -153,8 +156,8 @@ __global__ void __launch_bounds__(kThreads, 2)
        first += gridDim.x * kHeadsInBlock) {
     const Part part(args.forward, first + threadIdx.x / kHeadLanes);
     const Pairs x =
-        LoadPairs(part.rotated(), At<Bf16>(args.forward.qkv, part.row, part.col), part.half);
-    Pairs gradient = LoadPairs(part.live, part.In(args.d_rotated), part.half);
+        LoadPairs(part.rotated(), At<Half>(args.forward.qkv, part.row, part.col), part.half);
+    Pairs gradient = LoadPairs(part.live, part.In<Half>(args.d_rotated), part.half);
     const float inverse = rsqrtf(part.Mean(Times(x, x)) + args.forward.epsilon);
     const Pairs normed = Scaled(inverse, x);
     if (part.rotated()) {
@@ -188,7 +191,10 @@ int64_t CountHeads(const NormedRopeArgs& args) {
 }  // namespace
 
 void NormedRope(const Launch& launch, const NormedRopeArgs& args) {
-  ForwardKernel<<<BlocksFor(CountHeads(args) * kHeadLanes), kThreads, 0, launch.stream>>>(args);
+  WithHalf(args.qkv, [&]<typename Half>(Half) {
+    ForwardKernel<Half>
+        <<<BlocksFor(CountHeads(args) * kHeadLanes), kThreads, 0, launch.stream>>>(args);
+  });
 }
 
 void NormedRopeBackward(const Launch& launch, const NormedRopeBackwardArgs& args) {

@@ -12,15 +12,22 @@
 namespace octet::cuda {
 
 // What one launch does with its results. Current scaling is a measuring launch, then a writing one.
-enum class Output { kMeasure, kBF16, kE4M3, kE5M2 };
+enum class Output { kMeasure, kBF16, kF16, kE4M3, kE5M2 };
 
 constexpr bool IsFp8(Output output) { return output == Output::kE4M3 || output == Output::kE5M2; }
+
+constexpr bool IsHalf(Output output) { return output == Output::kBF16 || output == Output::kF16; }
+
+// The type of the activations that go with an output.
+template <Output kOutput>
+using HalfOf = std::conditional_t<kOutput == Output::kF16, Fp16, Bf16>;
 
 // Calls run(std::integral_constant<Output, ...>) for each launch that the operand needs.
 template <typename Run>
 void ForEachLaunch(const Launch& launch, const Operand& operand, Run run) {
   using enum Output;
   if (operand.dtype() == DType::kBF16) return run(std::integral_constant<Output, kBF16>{});
+  if (operand.dtype() == DType::kF16) return run(std::integral_constant<Output, kF16>{});
   if (operand.fit_to != 0) {
     run(std::integral_constant<Output, kMeasure>{});
     FitScale(launch, operand);
@@ -40,8 +47,8 @@ class OperandWriter {
   // Takes eight values of a row, and returns their FP8 codes. Outside the matrix they must be zero.
   __device__ uint2 Put(bool inside, int64_t row, int64_t col, Floats values) {
     uint2 codes = {};
-    if constexpr (kOutput == Output::kBF16) {
-      if (inside) Store(At<Bf16>(operand_.values, row, col), values);
+    if constexpr (IsHalf(kOutput)) {
+      if (inside) Store(At<HalfOf<kOutput>>(operand_.values, row, col), values);
     } else {
       Observe(values);
     }
@@ -55,9 +62,9 @@ class OperandWriter {
   }
 
   // Adds what the block saw to the scale's record, with one set of atomics for the block. It is a
-  // barrier unless the output is BF16.
+  // barrier unless the output has 16 bits.
   __device__ void Record() const {
-    if constexpr (kOutput != Output::kBF16) RecordBlock();
+    if constexpr (!IsHalf(kOutput)) RecordBlock();
   }
 
  private:

@@ -1,4 +1,6 @@
-#include "kernels/cuda/vector.cuh"
+#include <type_traits>
+
+#include "kernels/cuda/blocks.cuh"
 
 namespace octet::cuda {
 namespace {
@@ -9,6 +11,19 @@ __global__ void FillNormalKernel(T* values, int64_t count, float deviation, uint
   if (position < count) values[position] = deviation * RandomNormal(key, position);
 }
 
+template <typename Weight, typename Moment>
+__device__ void UpdateAndRound(const AdamWArgs& args, int64_t position, float gradient,
+                               float& weight, float& first, float& second) {
+  AdamWUpdate(args, gradient, weight, first, second);
+  const uint64_t noise = RandomBits(args.rounding_key, position);
+  if constexpr (std::is_same_v<Weight, Bf16>) weight = RoundToBf16Stochastically(weight, noise);
+  if constexpr (std::is_same_v<Moment, Bf16>) {
+    first = RoundToBf16Stochastically(first, noise >> kFirstMomentShift);
+    second = RoundToBf16Stochastically(second, noise >> kSecondMomentShift);
+  }
+}
+
+// For FP32 and BF16 alone, which it moves at the memory's full speed.
 template <typename Weight, typename Gradient, typename Moment>
 __global__ void __launch_bounds__(kThreads) AdamWKernel(const __grid_constant__ AdamWArgs args) {
   const int64_t begin = ThreadInGrid() * kVector;
@@ -21,7 +36,7 @@ __global__ void __launch_bounds__(kThreads) AdamWKernel(const __grid_constant__ 
   if (count < kVector) {
     for (int j = 0; j < count; ++j) {
       float weight = weights[j], first = firsts[j], second = seconds[j];
-      AdamWUpdate(args, begin + j, gradients[j], weight, first, second);
+      UpdateAndRound<Weight, Moment>(args, begin + j, gradients[j], weight, first, second);
       weights[j] = weight;
       firsts[j] = first;
       seconds[j] = second;
@@ -34,17 +49,50 @@ __global__ void __launch_bounds__(kThreads) AdamWKernel(const __grid_constant__ 
   Floats second = Load(seconds).Unpack();
 #pragma unroll
   for (int j = 0; j < kVector; ++j) {
-    AdamWUpdate(args, begin + j, gradient[j], weight[j], first[j], second[j]);
+    UpdateAndRound<Weight, Moment>(args, begin + j, gradient[j], weight[j], first[j], second[j]);
   }
   Store(weights, weight);
   Store(firsts, first);
   Store(seconds, second);
 }
 
+__global__ void __launch_bounds__(kThreads)
+    NarrowAdamWKernel(const __grid_constant__ AdamWArgs args) {
+  const int64_t begin = ThreadInGrid() * kVector;
+  const Floats gradient = LoadStored(args.gradient, begin);
+  Floats weight = LoadStored(args.weight, begin);
+  Floats first = LoadStored(args.first_moment, begin);
+  Floats second = LoadStored(args.second_moment, begin);
+#pragma unroll
+  for (int j = 0; j < kVector; ++j) AdamWUpdate(args, gradient[j], weight[j], first[j], second[j]);
+  const Noise noise(args.rounding_key, begin);
+  StoreStored(args.weight, begin, weight, noise, 0);
+  StoreStored(args.first_moment, begin, first, noise, kFirstMomentShift);
+  StoreStored(args.second_moment, begin, second, noise, kSecondMomentShift);
+}
+
+__global__ void __launch_bounds__(kThreads)
+    AddStoredKernel(const __grid_constant__ AddStoredArgs args) {
+  const int64_t begin = ThreadInGrid() * kVector;
+  Floats sums = LoadStored(args.term, begin);
+  const Floats before = args.accumulate ? LoadStored(args.out, begin) : Floats{};
+#pragma unroll
+  for (int j = 0; j < kVector; ++j) sums[j] += before[j];
+  StoreStored(args.out, begin, sums, Noise(args.rounding_key, begin), 0);
+}
+
+bool IsWide(const Tensor& tensor) {
+  return tensor.dtype == DType::kF32 || tensor.dtype == DType::kBF16;
+}
+
 }  // namespace
 
+void AddStored(const Launch& launch, const AddStoredArgs& args) {
+  AddStoredKernel<<<BlocksFor(args.out.size() / kVector), kThreads, 0, launch.stream>>>(args);
+}
+
 void FillNormal(const Launch& launch, const Tensor& tensor, float deviation, uint64_t key) {
-  WithType(tensor, [&]<typename T>(T) {
+  WithAnyType(tensor, [&]<typename T>(T) {
     FillNormalKernel<<<BlocksFor(tensor.size()), kThreads, 0, launch.stream>>>(
         tensor.as<T>(), tensor.size(), deviation, key);
   });
@@ -52,6 +100,10 @@ void FillNormal(const Launch& launch, const Tensor& tensor, float deviation, uin
 
 void AdamW(const Launch& launch, const AdamWArgs& args) {
   const unsigned blocks = BlocksFor(DivideUp(args.weight.size(), kVector));
+  if (!IsWide(args.weight) || !IsWide(args.gradient) || !IsWide(args.first_moment)) {
+    NarrowAdamWKernel<<<blocks, kThreads, 0, launch.stream>>>(args);
+    return;
+  }
   WithType(args.weight, [&]<typename Weight>(Weight) {
     WithType(args.gradient, [&]<typename Gradient>(Gradient) {
       WithType(args.first_moment, [&]<typename Moment>(Moment) {

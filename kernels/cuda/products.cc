@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "kernels/cuda/workspace.h"
 
 // cuBLASLt is column-major, so it sees each of our matrices transposed and computes
 // out^T = right * left^T: its A is our right factor, and its B our left.
@@ -109,7 +111,7 @@ Products::Plan Products::Describe(const ProductArgs& args) {
 
 std::vector<Products::Algorithm> Products::Suggestions(const Plan& plan) {
   cublasLtMatmulPreferenceOpaque_t preference;
-  const uint64_t workspace_bytes = kWorkspaceBytes;
+  const uint64_t workspace_bytes = kProductWorkspaceBytes;
   // A product that is split along its sum must add the parts in FP32.
   const uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
   cublasLtMatmulPreferenceInit(&preference);
@@ -132,7 +134,7 @@ bool Products::CanRun(const Plan& plan, const Algorithm& algorithm) {
   return cublasLtMatmulAlgoCheck(handle_.get(), plan.operation.get(), plan.right.get(),
                                  plan.left.get(), plan.out.get(), plan.out.get(), &algorithm,
                                  &result) == CUBLAS_STATUS_SUCCESS &&
-         result.workspaceSize <= kWorkspaceBytes;
+         result.workspaceSize <= kProductWorkspaceBytes;
 }
 
 Products::Algorithm Products::Fastest(const Plan& plan, ProductArgs args,
@@ -163,7 +165,7 @@ Products::Algorithm Products::Fastest(const Plan& plan, ProductArgs args,
 
 Products::Algorithm Products::Choose(const Plan& plan, const ProductArgs& args, void* workspace) {
   const std::string kind = KindOf(args);
-  const Algorithm* known = cache_.Find(kind);
+  const Algorithm* known = deterministic_ ? nullptr : cache_.Find(kind);
   if (known != nullptr && CanRun(plan, *known)) return *known;
 
   const std::vector<Algorithm> algorithms = Suggestions(plan);
@@ -174,7 +176,7 @@ Products::Algorithm Products::Choose(const Plan& plan, const ProductArgs& args, 
     return {};
   }
   // Timing would destroy a sum that is kept in place.
-  if (known != nullptr || args.addend.data == args.out.data ||
+  if (deterministic_ || known != nullptr || args.addend.data == args.out.data ||
       2.0 * args.out.size() * args.left.depth() < kLeastTimedFlops) {
     return algorithms.front();
   }
@@ -192,8 +194,12 @@ void Products::Launch(const Plan& plan, const ProductArgs& args, const Algorithm
       cublasLtMatmul(handle_.get(), plan.operation.get(), &alpha, args.right.matrix.data,
                      plan.right.get(), args.left.matrix.data, plan.left.get(), &beta,
                      args.addend ? args.addend.data : args.out.data, plan.out.get(), args.out.data,
-                     plan.out.get(), &algorithm, workspace, kWorkspaceBytes, stream_.get()),
+                     plan.out.get(), &algorithm, workspace, kProductWorkspaceBytes, stream_.get()),
       "running a product");
+}
+
+void Products::SetDeterministic(bool deterministic) {
+  if (std::exchange(deterministic_, deterministic) != deterministic) plans_.clear();
 }
 
 void Products::Run(const ProductArgs& args, void* workspace) {

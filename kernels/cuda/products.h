@@ -15,11 +15,10 @@ namespace octet::cuda {
 // slower than another, so the first product of each kind times them all.
 class Products {
  public:
-  // What cuBLASLt's documentation asks for on Hopper.
-  static constexpr int64_t kWorkspaceBytes = 32 << 20;
-
   Products(Stream& stream, AlgorithmCache cache);
 
+  // A deterministic product takes cuBLASLt's first suggestion.
+  void SetDeterministic(bool deterministic);
   void Run(const ProductArgs& args, void* workspace);
 
  private:
@@ -48,6 +47,7 @@ class Products {
 
   Stream& stream_;
   AlgorithmCache cache_;
+  bool deterministic_ = false;
   Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
   std::map<std::array<int64_t, 10>, Plan> plans_;
 };

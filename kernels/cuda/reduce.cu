@@ -1,6 +1,7 @@
 #include <algorithm>
+#include <type_traits>
 
-#include "kernels/cuda/vector.cuh"
+#include "kernels/cuda/blocks.cuh"
 
 // Sums go through partial results in scratch memory, not atomics, so their order is fixed.
 
@@ -32,22 +33,31 @@ __global__ void __launch_bounds__(kThreads)
   *target = sum;
 }
 
+// `T` is void for a tensor with scales.
 template <typename T>
 __global__ void __launch_bounds__(kThreads)
-    PartialSumKernel(const T* values, int64_t count, bool squares, double* partials) {
+    PartialSumKernel(const Tensor tensor, bool squares, double* partials) {
+  const int64_t count = tensor.size();
   __shared__ double shared[kWarp];
   const auto term = [squares](float value) { return squares ? value * value : value; };
   const int64_t whole = count / kVector * kVector;
   double sum = 0;
 #pragma unroll 4
   for (int64_t i = ThreadInGrid() * kVector; i < whole; i += gridDim.x * kThreads * kVector) {
-    const Floats vector = Load(values + i).Unpack();
+    Floats vector;
+    if constexpr (std::is_void_v<T>) {
+      vector = LoadStored(tensor, i);
+    } else {
+      vector = Load(tensor.as<T>() + i).Unpack();
+    }
     float run = 0;
 #pragma unroll
     for (int j = 0; j < kVector; ++j) run += term(vector[j]);
     sum += run;
   }
-  if (whole + ThreadInGrid() < count) sum += term(values[whole + ThreadInGrid()]);
+  if constexpr (!std::is_void_v<T>) {
+    if (whole + ThreadInGrid() < count) sum += term(tensor.as<T>()[whole + ThreadInGrid()]);
+  }
   sum = BlockSum(sum, shared);
   if (threadIdx.x == 0) partials[blockIdx.x] = sum;
 }
@@ -69,10 +79,14 @@ void StorePartialSums(const Launch& launch, int rows, const GradientSink& sink) 
 void AddSum(const Launch& launch, const Tensor& tensor, Summand summand, double* total) {
   auto* partials = static_cast<double*>(launch.scratch);
   const int blocks = std::min<int64_t>(kMostPartials, BlocksFor(DivideUp(tensor.size(), kVector)));
-  WithType(tensor, [&]<typename T>(T) {
-    PartialSumKernel<<<blocks, kThreads, 0, launch.stream>>>(
-        tensor.as<const T>(), tensor.size(), summand == Summand::kSquares, partials);
-  });
+  const bool squares = summand == Summand::kSquares;
+  if (tensor.scales != nullptr) {
+    PartialSumKernel<void><<<blocks, kThreads, 0, launch.stream>>>(tensor, squares, partials);
+  } else {
+    WithType(tensor, [&]<typename T>(T) {
+      PartialSumKernel<T><<<blocks, kThreads, 0, launch.stream>>>(tensor, squares, partials);
+    });
+  }
   TotalKernel<<<1, kMostPartials, 0, launch.stream>>>(partials, blocks, total);
 }
 

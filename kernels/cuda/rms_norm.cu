@@ -10,17 +10,18 @@ namespace {
 template <Output kOutput>
 __global__ void __launch_bounds__(kThreads)
     ForwardKernel(const __grid_constant__ RmsNormArgs args) {
+  using Half = HalfOf<kOutput>;
   const int64_t row = ThreadInGrid() / kWarp;
   const int cols = row < args.x.rows ? args.x.cols : 0;
   const int first = threadIdx.x % kWarp * kVector;
-  const Bf16* x = At<Bf16>(args.x, row, 0);
+  const Half* x = At<Half>(args.x, row, 0);
   OperandWriter<kOutput> writer(args.out);
 
   constexpr int kInFlight = 4;
   constexpr int kStride = kWarp * kVector;
   float squares = 0;
   for (int col = first; col < cols; col += kInFlight * kStride) {
-    Packed<Bf16> in[kInFlight];
+    Packed<Half> in[kInFlight];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       in[i] = LoadIf(col + i * kStride < cols, x + col + i * kStride);
@@ -50,6 +51,7 @@ constexpr int kRowsAtOnce = 2;
 
 // A block is as wide as a row and walks down the matrix, so each thread keeps the weight gradient
 // of its own columns in registers and every value is read once.
+template <typename Half>
 __global__ void __launch_bounds__(1024)
     BackwardKernel(const __grid_constant__ RmsNormBackwardArgs args, float* partials) {
   // Two sets take turns, which leaves one barrier for each sum.
@@ -61,14 +63,14 @@ __global__ void __launch_bounds__(1024)
 
   for (int first = blockIdx.x * kRowsAtOnce; first < args.x.rows;
        first += gridDim.x * kRowsAtOnce) {
-    Packed<Bf16> xs[kRowsAtOnce], d_outs[kRowsAtOnce], d_xs[kRowsAtOnce];
+    Packed<Half> xs[kRowsAtOnce], d_outs[kRowsAtOnce], d_xs[kRowsAtOnce];
     float inverses[kRowsAtOnce];
 #pragma unroll
     for (int i = 0; i < kRowsAtOnce; ++i) {
       const bool inside = live && first + i < args.x.rows;
-      xs[i] = LoadIf(inside, At<Bf16>(args.x, first + i, col));
-      d_outs[i] = LoadIf(inside, At<Bf16>(args.d_out, first + i, col));
-      d_xs[i] = LoadIf(inside && args.d_x.accumulate, At<Bf16>(args.d_x.tensor, first + i, col));
+      xs[i] = LoadIf(inside, At<Half>(args.x, first + i, col));
+      d_outs[i] = LoadIf(inside, At<Half>(args.d_out, first + i, col));
+      d_xs[i] = LoadIf(inside && args.d_x.accumulate, At<Half>(args.d_x.tensor, first + i, col));
       inverses[i] = inside ? args.inverse_rms.as<float>()[first + i] : 0;
     }
 #pragma unroll
@@ -86,7 +88,7 @@ __global__ void __launch_bounds__(1024)
       Floats d_x = d_xs[i].Unpack();
 #pragma unroll
       for (int j = 0; j < kVector; ++j) d_x[j] += inverse * (d_out[j] * weight[j] - x[j] * along_x);
-      if (live && first + i < args.x.rows) Store(At<Bf16>(args.d_x.tensor, first + i, col), d_x);
+      if (live && first + i < args.x.rows) Store(At<Half>(args.d_x.tensor, first + i, col), d_x);
     }
   }
   if (live) Store(partials + blockIdx.x * args.x.cols + col, d_weight);
@@ -107,7 +109,10 @@ void RmsNormBackward(const Launch& launch, const RmsNormBackwardArgs& args) {
   const int threads = RoundUp(args.x.cols / kVector, kWarp);
   const int blocks = std::min<int64_t>({launch.multiprocessors * (1024 / threads), kMostPartials,
                                         DivideUp(args.x.rows, kRowsAtOnce)});
-  BackwardKernel<<<blocks, threads, 0, launch.stream>>>(args, static_cast<float*>(launch.scratch));
+  WithHalf(args.x, [&]<typename Half>(Half) {
+    BackwardKernel<Half>
+        <<<blocks, threads, 0, launch.stream>>>(args, static_cast<float*>(launch.scratch));
+  });
   StorePartialSums(launch, blocks, args.d_weight);
 }
 

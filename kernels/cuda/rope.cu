@@ -32,6 +32,7 @@ struct Place {
 };
 
 // A thread owns eight pairs.
+template <typename Half>
 __global__ void __launch_bounds__(kThreads) ForwardKernel(const __grid_constant__ RopeArgs args) {
   const int half = args.rotation.shape.head_dim / 2;
   const unsigned per_row = args.qkv.cols / (2 * kVector);
@@ -43,8 +44,8 @@ __global__ void __launch_bounds__(kThreads) ForwardKernel(const __grid_constant_
   const Place place(args.rotated, col);
 
   const bool live = row < args.rotation.packing.tokens;
-  const Bf16* source = At<Bf16>(args.qkv, row, col);
-  const Packed<Bf16> halves[] = {LoadIf(live, source), LoadIf(live, source + half)};
+  const Half* source = At<Half>(args.qkv, row, col);
+  const Packed<Half> halves[] = {LoadIf(live, source), LoadIf(live, source + half)};
   const int position = args.rotation.packing.positions.as<int32_t>()[row];
   Floats first = halves[0].Unpack();
   Floats second = halves[1].Unpack();
@@ -62,7 +63,7 @@ __global__ void __launch_bounds__(kThreads) ForwardKernel(const __grid_constant_
     second = Turn(args.rotation, position, pair, 1, second, first);
     first = turned;
   }
-  Bf16* target = At<Bf16>(*place.matrix, row, place.col);
+  Half* target = At<Half>(*place.matrix, row, place.col);
   Store(target, first);
   Store(target + half, second);
 }
@@ -70,6 +71,7 @@ __global__ void __launch_bounds__(kThreads) ForwardKernel(const __grid_constant_
 template <Output kOutput>
 __global__ void __launch_bounds__(kThreads, 3)
     BackwardKernel(const __grid_constant__ RopeBackwardArgs args, float* partials) {
+  using Half = HalfOf<kOutput>;
   const AttentionShape& shape = args.rotation.shape;
   const Patch patch(args.d_qkv.rows(), args.d_qkv.cols());
   const auto [source, col, rotated] = Place(args.d_rotated, patch.col);
@@ -78,11 +80,11 @@ __global__ void __launch_bounds__(kThreads, 3)
 
   // Padding rows are zeros at position 0, so all rows take one path and their loads overlap.
   int positions[kPatchRows];
-  Packed<Bf16> own[kPatchRows], partner[kPatchRows];
+  Packed<Half> own[kPatchRows], partner[kPatchRows];
 #pragma unroll
   for (int i = 0; i < kPatchRows; ++i) {
     const bool live = patch.Inside(i) && patch.row + i < args.rotation.packing.tokens;
-    const Bf16* address = At<Bf16>(*source, patch.row + i, col);
+    const Half* address = At<Half>(*source, patch.row + i, col);
     positions[i] = live ? args.rotation.packing.positions.as<int32_t>()[patch.row + i] : 0;
     own[i] = LoadIf(live, address);
     partner[i] = LoadIf(live && rotated, address + (first_half ? half : -half));
@@ -117,7 +119,10 @@ __global__ void __launch_bounds__(kThreads, 3)
 }  // namespace
 
 void Rope(const Launch& launch, const RopeArgs& args) {
-  ForwardKernel<<<BlocksFor(args.qkv.size() / (2 * kVector)), kThreads, 0, launch.stream>>>(args);
+  WithHalf(args.qkv, [&]<typename Half>(Half) {
+    ForwardKernel<Half>
+        <<<BlocksFor(args.qkv.size() / (2 * kVector)), kThreads, 0, launch.stream>>>(args);
+  });
 }
 
 void RopeBackward(const Launch& launch, const RopeBackwardArgs& args) {

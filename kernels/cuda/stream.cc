@@ -47,14 +47,14 @@ void Stream::Upload(const void* host, int64_t bytes, void* device) {
     Check(cudaEventSynchronize(slot.free_again.get()), "running kernels");
     std::memcpy(slot.memory.get(), static_cast<const char*>(host) + done, count);
     Check(cudaMemcpyAsync(static_cast<char*>(device) + done, slot.memory.get(), count,
-                          cudaMemcpyHostToDevice, get()),
+                          cudaMemcpyDefault, get()),
           "copying to it");
     Check(cudaEventRecord(slot.free_again.get(), get()), "copying to it");
   }
 }
 
 absl::Status Stream::Download(const void* device, int64_t bytes, void* host) {
-  Check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, get()), "running kernels");
+  Check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDefault, get()), "running kernels");
   return Synchronize();
 }
 

@@ -6,25 +6,27 @@ namespace {
 
 __device__ float Sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
 
+template <typename Half>
 struct GateUp {
   __device__ GateUp(const Patch& patch, const Tensor& gate_up) {
 #pragma unroll
     for (int i = 0; i < kPatchRows; ++i) {
-      const Bf16* address = At<Bf16>(gate_up, patch.row + i, patch.col);
+      const Half* address = At<Half>(gate_up, patch.row + i, patch.col);
       gate[i] = LoadIf(patch.Inside(i), address);
       up[i] = LoadIf(patch.Inside(i), address + patch.cols);
     }
   }
 
-  Packed<Bf16> gate[kPatchRows];
-  Packed<Bf16> up[kPatchRows];
+  Packed<Half> gate[kPatchRows];
+  Packed<Half> up[kPatchRows];
 };
 
 template <Output kOutput>
 __global__ void __launch_bounds__(kThreads)
     ForwardKernel(const Tensor gate_up, const __grid_constant__ Operand out) {
+  using Half = HalfOf<kOutput>;
   const Patch patch(out.rows(), out.cols());
-  const GateUp in(patch, gate_up);
+  const GateUp<Half> in(patch, gate_up);
   OperandWriter<kOutput> writer(out);
 #pragma unroll
   for (int i = 0; i < kPatchRows; ++i) {
@@ -42,18 +44,19 @@ __global__ void __launch_bounds__(kThreads)
 template <Output kOutput>
 __global__ void __launch_bounds__(kThreads, 3)
     BackwardKernel(const __grid_constant__ SwiGluBackwardArgs args) {
+  using Half = HalfOf<kOutput>;
   const Patch patch(args.d_out.rows, args.d_out.cols);
-  const GateUp in(patch, args.gate_up);
-  Packed<Bf16> d_out[kPatchRows];
+  const GateUp<Half> in(patch, args.gate_up);
+  Packed<Half> d_out[kPatchRows];
 #pragma unroll
   for (int i = 0; i < kPatchRows; ++i) {
-    d_out[i] = LoadIf(patch.Inside(i), At<Bf16>(args.d_out, patch.row + i, patch.col));
+    d_out[i] = LoadIf(patch.Inside(i), At<Half>(args.d_out, patch.row + i, patch.col));
   }
 
-  const bool again = IsFp8(kOutput) && args.out;
+  const bool again = kOutput != Output::kMeasure && args.out;
   OperandWriter<kOutput> writer(args.d_gate_up);
-  OperandWriter<IsFp8(kOutput) ? Output::kE4M3 : Output::kMeasure> out_writer(
-      again ? args.out : args.d_gate_up);
+  OperandWriter<IsFp8(kOutput) ? Output::kE4M3 : kOutput> out_writer(again ? args.out
+                                                                           : args.d_gate_up);
   uint2 gate_codes[kPatchRows], up_codes[kPatchRows], out_codes[kPatchRows];
 #pragma unroll
   for (int i = 0; i < kPatchRows; ++i) {

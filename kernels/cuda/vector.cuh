@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cuda_bf16.h>
+#include <cuda_fp16.h>
 
 #include <cstdint>
 
@@ -11,6 +12,7 @@
 namespace octet::cuda {
 
 using Bf16 = __nv_bfloat16;
+using Fp16 = __half;
 
 inline constexpr int kVector = 8;
 inline constexpr int kWarp = 32;
@@ -55,6 +57,30 @@ struct alignas(16) Packed<Bf16> {
     for (int i = 0; i < kVector / 2; ++i) {
       values[2 * i] = __uint_as_float(pairs[i] << 16);
       values[2 * i + 1] = __uint_as_float(pairs[i] & 0xffff0000U);
+    }
+    return values;
+  }
+};
+
+template <>
+struct alignas(16) Packed<Fp16> {
+  uint32_t pairs[kVector / 2];
+
+  __device__ static Packed From(const Floats& values) {
+    Packed packed;
+#pragma unroll
+    for (int i = 0; i < kVector / 2; ++i) {
+      const __half2_raw pair = __floats2half2_rn(values[2 * i], values[2 * i + 1]);
+      packed.pairs[i] = pair.x | static_cast<uint32_t>(pair.y) << 16;
+    }
+    return packed;
+  }
+
+  __device__ Floats Unpack() const {
+    Floats values;
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) {
+      values[i] = __half2float(__ushort_as_half(static_cast<uint16_t>(pairs[i / 2] >> i % 2 * 16)));
     }
     return values;
   }
@@ -124,6 +150,23 @@ void WithType(const Tensor& tensor, Visit visit) {
   } else {
     visit(Bf16{});
   }
+}
+
+// The same for an activation, which is BF16 or FP16.
+template <typename Visit>
+void WithHalf(const Tensor& tensor, Visit visit) {
+  if (tensor.dtype == DType::kF16) {
+    visit(Fp16{});
+  } else {
+    visit(Bf16{});
+  }
+}
+
+// The same for a weight, which may be any of the three.
+template <typename Visit>
+void WithAnyType(const Tensor& tensor, Visit visit) {
+  if (tensor.dtype == DType::kF32) return visit(float{});
+  WithHalf(tensor, visit);
 }
 
 }  // namespace octet::cuda

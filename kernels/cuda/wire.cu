@@ -1,15 +1,13 @@
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
-#include "kernels/cuda/vector.cuh"
+#include "kernels/cuda/blocks.cuh"
 
 // A warp covers one block of 256 values, so a block's scale needs no shared memory. The grid's
 // second axis counts the runs.
 
 namespace octet::cuda {
 namespace {
-
-static_assert(kWarp * kVector == kBlockValues);
 
 struct E4m3 {};
 
@@ -20,11 +18,7 @@ __device__ void Put(const Wire& wire, int message, int64_t begin, const Floats& 
 
 template <>
 __device__ void Put<E4m3>(const Wire& wire, int message, int64_t begin, const Floats& values) {
-  // Magnitudes order as their bits do, with NaN above infinity.
-  unsigned amax = 0;
-#pragma unroll
-  for (int i = 0; i < kVector; ++i) amax = max(amax, __float_as_uint(values[i]) & 0x7fffffffU);
-  const float scale = BlockScale(__uint_as_float(__reduce_max_sync(kAllLanes, amax)));
+  const float scale = BlockScale(BlockAmax(values));
   if (threadIdx.x % kWarp == 0) wire.scales(message)[begin / kBlockValues] = scale;
   const auto pair = [&](int i) -> uint32_t {
     return __nv_cvt_float2_to_fp8x2({values[i] / scale, values[i + 1] / scale}, __NV_SATFINITE,
@@ -42,17 +36,7 @@ __device__ Floats Get(const Wire& wire, int message, int64_t begin) {
 template <>
 __device__ Floats Get<E4m3>(const Wire& wire, int message, int64_t begin) {
   const uint2 codes = *reinterpret_cast<const uint2*>(wire.message(message) + begin);
-  const float scale = wire.scales(message)[begin / kBlockValues];
-  Floats values;
-#pragma unroll
-  for (int i = 0; i < kVector; i += 2) {
-    const auto pair = static_cast<__nv_fp8x2_storage_t>((i < 4 ? codes.x : codes.y) >> (i % 4 * 8));
-    const float2 decoded = __half22float2(__half2(__nv_cvt_fp8x2_to_halfraw2(pair, __NV_E4M3)));
-    // Not fused with the sum, so that it rounds as on the CPU.
-    values[i] = __fmul_rn(decoded.x, scale);
-    values[i + 1] = __fmul_rn(decoded.y, scale);
-  }
-  return values;
+  return Unscaled(DecodeBytes(DType::kE4M3, codes), wire.scales(message)[begin / kBlockValues]);
 }
 
 template <typename T, typename Format>
@@ -82,7 +66,7 @@ __global__ void __launch_bounds__(kThreads) UnpackKernel(const __grid_constant__
 template <typename Visit>
 void WithTypes(const Runs& runs, const Wire& wire, Visit visit) {
   const dim3 grid(BlocksFor(wire.values / kVector), runs.count);
-  WithType(runs.first, [&](auto value) {
+  WithAnyType(runs.first, [&](auto value) {
     if (wire.format == DType::kE4M3) return visit(value, E4m3{}, grid);
     if (wire.format == DType::kBF16) return visit(value, Bf16{}, grid);
     visit(value, float{}, grid);

@@ -43,7 +43,7 @@ TEST_F(CudaOps, GatherRowsAndEmbeddingBackward) {
 
 TEST_F(CudaOps, CastAndTranspose) {
   ExpectTwinsForEachOutput([](Side& side, auto make) {
-    for (const DType source : {kF32, kBF16}) {
+    for (const DType source : {kF32, kBF16, kF16}) {
       for (const auto& [rows, cols] : {std::pair(16, 16), std::pair(272, 208)}) {
         const Operand out = make(rows, cols);
         side.ops.Cast(side.Normal(source, rows, cols), out);
@@ -183,13 +183,11 @@ TEST_F(CudaOps, SwiGluForwardAndBackward) {
     side.Expect("out", out);
 
     SwiGluBackwardArgs args = {side.Normal(kBF16, 272, 208), gate_up, make(272, 2 * 208)};
-    if (IsFp8(out.dtype())) {
-      args.out = side.BlankOperand(kE4M3, 272, 208, 20);
-      args.out.values = {};
-    }
+    args.out = side.BlankOperand(IsFp8(out.dtype()) ? kE4M3 : kBF16, 272, 208, 20);
+    if (IsFp8(out.dtype())) args.out.values = {};
     side.ops.SwiGluBackward(args);
     side.Expect("d_gate_up", args.d_gate_up);
-    if (args.out) side.Expect("out again", args.out);
+    side.Expect("out again", args.out);
   });
 }
 
@@ -240,6 +238,45 @@ TEST_F(CudaOps, AdamWInEveryStorageFormat) {
                               .epsilon = 0.01F,
                               .weight_decay = 0.2F,
                               .rounding_key = 5};
+      side.ops.AdamW(args);
+      side.Expect("weight", args.weight);
+      side.Expect("first", args.first_moment);
+      side.Expect("second", args.second_moment);
+    });
+  }
+}
+
+TEST_F(CudaOps, AdamWAndSumsInFormatsWithScales) {
+  for (const auto& formats :
+       {std::array{kF16, kF32, kF32}, {kF16, kE4M3, kF16}, {kBF16, kSquare8, kFourth8}}) {
+    SCOPED_TRACE(NameOf(formats[1]));
+    ExpectTwins([&](Side& side) {
+      side.Prepare({.rows = 1, .samples = 1, .sample_length = 1, .hidden_size = 8});
+      constexpr int64_t kCount = 9 * kBlockValues + 24;
+      const auto stored = [&](DType dtype, float deviation, float mean) {
+        Tensor tensor = side.Blank(dtype, 1, kCount);
+        if (dtype != kF32) tensor.scales = side.Blank(kF32, 1, 10).as<float>();
+        side.ops.AddStored({side.Normal(kBF16, 1, kCount, deviation, mean), tensor, false, 3});
+        return tensor;
+      };
+      const AdamWArgs args = {side.Normal(formats[0], 1, kCount),
+                              stored(kE4M3, 1, 0),
+                              stored(formats[1], 1, 0),
+                              stored(formats[2], 0.1F, 1),
+                              0.7F,
+                              0.1F,
+                              0.1F,
+                              0.05F,
+                              2,
+                              3,
+                              0.01F,
+                              0.2F,
+                              5};
+      side.ops.AddStored({side.Normal(kF32, 1, kCount), args.gradient, true, 4});
+      side.Expect("sum", args.gradient);
+      double* total = side.Copy(0.0);
+      side.ops.AddSum(args.gradient, Summand::kSquares, total);
+      side.ExpectNumber("squares", side.Fetch(total));
       side.ops.AdamW(args);
       side.Expect("weight", args.weight);
       side.Expect("first", args.first_moment);

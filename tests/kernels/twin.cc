@@ -24,6 +24,12 @@ double LastPlace(DType dtype, double value) {
   switch (dtype) {
     case DType::kBF16:
       return 0x1p-7 * value;
+    case DType::kF16:
+      return std::max(0x1p-10 * value, 0x1p-24);
+    // At an eighth of their block's largest value.
+    case DType::kSquare8:
+    case DType::kFourth8:
+      return 0x1p-4 * value;
     case DType::kE4M3:
       return std::max(0x1p-3 * value, 0x1p-9);
     case DType::kE5M2:
