@@ -19,18 +19,15 @@ constexpr ImportRule NotSupported(std::string_view names, std::string_view reaso
   return {names, kNotSupported, "", reason};
 }
 
-constexpr std::string_view kNoFp16 = "there is no FP16; the spec uses BF16, with no loss scale";
-constexpr std::string_view kNoOffload =
-    "there is no offload; all state stays on the device, so shard it over more ranks or set "
-    "precision.moments to bf16";
-constexpr std::string_view kNoRecompute =
-    "activations are not recomputed; the micro-batch is sized so that they fit";
-constexpr std::string_view kNoCheckpoints =
-    "there are no checkpoints; the model is saved once, after the last step";
+constexpr std::string_view kNoFp16 = "gradients are not stored or sent in FP16; the spec uses BF16";
+constexpr std::string_view kHostOffload =
+    "training state is offloaded to host memory, and not to a disk";
+constexpr std::string_view kOffloadPlaces = "cpu=host true=host nvme=!host none=- false=-";
 constexpr std::string_view kOnlyAdamW = "the optimizer is always AdamW";
 constexpr std::string_view kOwnSchedule = "Octet groups and overlaps its collectives itself";
 constexpr std::string_view kOwnKernels = "Octet always runs its own fused kernels";
-constexpr std::string_view kMetrics = "each step is in metrics.jsonl and on /metrics";
+constexpr std::string_view kMetrics =
+    "each step is in metrics.jsonl, in tensorboard/ and on /metrics";
 constexpr std::string_view kStrategies =
     "1=full_shard 2=shard_grad_op 3=no_shard 4=hybrid_shard 5=hybrid_shard_zero2 "
     "full_shard=full_shard shard_grad_op=shard_grad_op no_shard=no_shard hybrid_shard=hybrid_shard "
@@ -62,12 +59,16 @@ constexpr auto kDeepSpeed = std::to_array<ImportRule>({
      "linear=linear log=!linear"},
     NotSupported("scheduler.params.*", "the rate warms up from 0, and decays to 0"),
     {"bf16.enabled bfloat16.enabled", kFlag, "bf16"},
-    {"fp16.enabled", kChoice, "fp16", kNoFp16, "true=!true false=-"},
-    NotNeeded("fp16.*", "BF16 needs no loss scale"),
+    {"fp16.enabled", kFlag, "fp16"},
+    {"fp16.loss_scale", kReal, "static_scale"},
+    {"fp16.initial_scale_power", kWhole, "scale_power"},
+    {"fp16.loss_scale_window", kWhole, "scale_window"},
+    {"fp16.hysteresis", kWhole, "scale_hysteresis"},
+    {"fp16.min_loss_scale", kReal, "scale_floor"},
+    NotSupported("fp16.*", "see precision.loss_scale for what can be set"),
     {"msamp.enabled", kFlag, "msamp"},
-    NotSupported("msamp.opt_level fp8_config.opt_level fp8_config.optimization_level",
-                 "there are no MS-AMP levels; products and communication are in FP8, while "
-                 "weights, gradients and moments are stored in FP32 or BF16"),
+    {"msamp.opt_level fp8_config.opt_level fp8_config.optimization_level", kChoice, "msamp_level",
+     "the levels are O1, O2 and O3", "o1=o1 o2=o2 o3=o3"},
     NotNeeded("msamp.use_te", kOwnKernels),
     {"communication_data_type", kChoice, "precision.communication", kNoFp16,
      "fp32=fp32 bf16=bf16 bfp16=bf16 fp16=!bf16"},
@@ -75,17 +76,22 @@ constexpr auto kDeepSpeed = std::to_array<ImportRule>({
      "fp32=fp32 bf16=bf16 fp16=!bf16"},
     {"zero_optimization.stage zero_stage", kChoice, "sharding.strategy", "ZeRO has stages 0 to 3",
      "0=no_shard 1=shard_optimizer 2=shard_grad_op 3=full_shard"},
-    NotSupported("offload_optimizer.device offload_param.device offload_optimizer_device "
-                 "offload_param_device offload_params cpu_offload cpu_offload_params",
-                 kNoOffload),
-    NotNeeded("offload_* aio.* cpu_offload_use_pin_memory", "nothing is offloaded"),
+    {"offload_optimizer.device offload_optimizer_device cpu_offload", kChoice,
+     "memory.offload.optimizer", kHostOffload, kOffloadPlaces},
+    {"offload_param.device offload_param_device offload_params cpu_offload_params "
+     "fsdp_offload_params",
+     kChoice, "memory.offload.weights", kHostOffload, kOffloadPlaces},
+    NotNeeded("offload_* aio.* cpu_offload_use_pin_memory",
+              "Octet pins and buffers what it offloads itself"),
     NotSupported("zero_quantized_* zero_hpz_partition_size mics_*",
                  "see precision.communication, and hybrid_shard for sharding.strategy"),
     NotNeeded("stage3_gather_16bit_weights_on_model_save zero3_save_16bit_model",
               "the saved model is always whole"),
     NotNeeded("zero_optimization.* zero3_init_flag prescale_gradients gradient_predivide_factor",
               kOwnSchedule),
-    NotSupported("activation_checkpointing.*", kNoRecompute),
+    {"activation_checkpointing.cpu_checkpointing", kChoice, "memory.offload.activations",
+     kHostOffload, kOffloadPlaces},
+    NotNeeded("activation_checkpointing.*", "memory.recompute is chosen to fit"),
     NotNeeded("steps_per_print wall_clock_breakdown memory_breakdown dump_state flops_profiler.* "
               "comms_logger.* tensorboard.* wandb.* csv_monitor.*",
               kMetrics),
@@ -98,8 +104,8 @@ constexpr auto kAccelerate = std::to_array<ImportRule>({
     {"use_cpu no_cuda", kChoice, "resources.device", "it must be true or false",
      "true=cpu false=-"},
     {"mixed_precision", kChoice, "mixed_precision",
-     "a GPU computes in BF16 or FP8; the spec uses BF16 for FP16, and `auto` for FP32",
-     "bf16=bf16 fp8=fp8 fp16=!bf16"},
+     "a GPU computes in BF16, FP16 or FP8; the spec uses `auto` for FP32",
+     "bf16=bf16 fp8=fp8 fp16=fp16"},
     {"fp8_config.backend", kChoice, "fp8_backend", "the spec keeps Octet's own recipe",
      "te=te ao=ao msamp=msamp ms-amp=msamp"},
     {"fp8_config.fp8_format", kChoice, "precision.fp8.format", "the formats are hybrid and e4m3",
@@ -115,9 +121,7 @@ constexpr auto kAccelerate = std::to_array<ImportRule>({
     {"fsdp_sharding_strategy fsdp_config.sharding_strategy fsdp_reshard_after_forward "
      "fsdp_config.reshard_after_forward",
      kChoice, "sharding.strategy", "see sharding.strategy for the choices", kStrategies},
-    NotSupported("fsdp_offload_params", kNoOffload),
-    NotSupported("fsdp_activation_checkpointing fsdp_config.activation_checkpointing",
-                 kNoRecompute),
+    {"fsdp_activation_checkpointing fsdp_config.activation_checkpointing", kFlag, "recompute"},
     NotNeeded("fsdp_state_dict_type fsdp_config.state_dict_type",
               "the saved model is always whole"),
     NotNeeded("fsdp_config.* fsdp_*", "Octet loads, shards and prefetches layer by layer itself"),
@@ -166,25 +170,33 @@ constexpr auto kTrainer = std::to_array<ImportRule>({
      "the schedules are constant, linear, cosine and wsd; see optimizer.schedule",
      "linear=linear cosine=cosine constant=flat constant_with_warmup=constant "
      "warmup_stable_decay=wsd cosine_with_restarts=!cosine cosine_with_min_lr=!cosine"},
-    {"optim", kChoice, "",
-     "the optimizer is always AdamW, with moments in FP32 or, by precision.moments, in BF16",
-     "adamw_torch=- adamw_torch_fused=- adamw_hf=- adamw_apex_fused=-"},
+    {"optim", kChoice, "precision.moments", kOnlyAdamW,
+     "adamw_torch=- adamw_torch_fused=- adamw_hf=- adamw_apex_fused=- paged_adamw_32bit=- "
+     "adamw_bnb_8bit=int8 adamw_8bit=int8 paged_adamw_8bit=int8 adamw_torch_8bit=int8"},
     NotSupported("optim_args optim_target_modules adafactor", kOnlyAdamW),
     NotSupported("lr_scheduler_kwargs*", "the schedules take no options"),
     NotSupported("label_smoothing_factor", "the loss is plain cross-entropy"),
     {"bf16", kFlag, "bf16"},
-    {"fp16", kChoice, "fp16", kNoFp16, "true=!true false=-"},
+    {"fp16", kFlag, "fp16"},
     {"fsdp", kText, "fsdp_options"},
     {"eval_strategy evaluation_strategy", kChoice, "eval_strategy",
      "evaluation goes by steps; the spec evaluates after the last", "steps=steps no=no epoch=!no"},
     {"eval_steps", kReal, "eval_steps"},
     NotSupported("eval_on_start eval_delay", "evaluation follows eval.every_steps"),
-    NotNeeded("gradient_checkpointing_kwargs* save_safetensors save_only_model save_on_each_node",
-              "the model is saved once, as safetensors, and no activation is recomputed"),
-    NotSupported("gradient_checkpointing", kNoRecompute),
-    NotSupported("save_* resume_from_checkpoint load_best_model_at_end ignore_data_skip "
-                 "restore_callback_states_from_checkpoint",
-                 kNoCheckpoints),
+    {"gradient_checkpointing", kFlag, "recompute"},
+    NotNeeded("gradient_checkpointing_kwargs*", "Octet recomputes with its own code"),
+    {"save_strategy", kChoice, "save_strategy",
+     "checkpoints go by steps; see checkpoint.every_steps", "steps=steps no=no"},
+    {"save_steps", kReal, "save_steps"},
+    {"save_total_limit", kWhole, "save_limit"},
+    NotNeeded("save_safetensors save_on_each_node restore_callback_states_from_checkpoint",
+              "checkpoints are sharded safetensors in the shared output_dir"),
+    NotSupported("resume_from_checkpoint",
+                 "a job resumes from its own folder by itself; give another trainer's checkpoint "
+                 "as model.path"),
+    NotSupported(
+        "save_* load_best_model_at_end ignore_data_skip",
+        "checkpoints hold the whole state and the best is kept, but the saved model is the last"),
     NotSupported("overwrite_output_dir", "a folder with another job's results is refused"),
     NotSupported("use_peft lora_* peft_* load_in_4bit load_in_8bit bnb_*",
                  "there are no adapters or quantised weights; the whole model is trained"),
@@ -192,7 +204,7 @@ constexpr auto kTrainer = std::to_array<ImportRule>({
     NotSupported("push_to_hub", "nothing is uploaded; the model is in output_dir"),
     NotNeeded("hub_* push_to_hub_*", "nothing is uploaded"),
     NotSupported("data_seed", "training.seed also orders the data"),
-    NotSupported("full_determinism", "only the CPU gives the same bits on each run"),
+    {"full_determinism", kFlag, "deterministic"},
     NotSupported("max_train_samples max_eval_samples", "see training.steps and eval.max_tokens"),
     NotSupported("dataloader_drop_last", "an epoch's last step may be short"),
     NotSupported("chat_template_path", "set data.chat_template to a Jinja file"),

@@ -48,8 +48,10 @@ class Translator {
     DeriveOptimizer();
     DeriveWarmup();
     DerivePrecision();
+    DeriveLossScale();
     DeriveSharding();
     DeriveEval();
+    DeriveCheckpoints();
     ListRemarks(/*supported=*/true);
     ListRemarks(/*supported=*/false);
     Ask("model.path", "a Hugging Face model folder or Hub id");
@@ -195,13 +197,37 @@ class Translator {
     if (fp8 != nullptr && msamp == nullptr) msamp = When("fp8_backend", "msamp");
     if (fp8 != nullptr || msamp != nullptr) Set("precision.compute", JsonText("fp8"), {fp8, msamp});
     if (msamp != nullptr) Set("precision.communication", JsonText("fp8"), {msamp});
+    if (const Fact* level = facts_.Find("msamp_level"); level != nullptr && msamp != nullptr)
+      Set("precision.level", JsonText(level->text()), {level});
     for (const auto& [backend, scaling] : {std::pair{"te", "delayed"}, {"ao", "current"}}) {
       const Fact* fact = When("fp8_backend", backend);
       if (fact != nullptr) Set("precision.fp8.scaling", JsonText(scaling), {fact});
     }
-    for (const Fact* fact :
-         {When("bf16", "true"), When("mixed_precision", "bf16"), When("fp16", "true")}) {
-      if (fact != nullptr) Set("precision.compute", JsonText("bf16"), {fact});
+    for (const char* format : {"bf16", "fp16"}) {
+      for (const Fact* fact : {When(format, "true"), When("mixed_precision", format)}) {
+        if (fact != nullptr) Set("precision.compute", JsonText(format), {fact});
+      }
+    }
+    if (const Fact* fact = When("recompute", "true"))
+      Set("memory.recompute", JsonText("full"), {fact});
+    if (const Fact* fact = When("deterministic", "true"))
+      Set("training.deterministic", "true", {fact});
+  }
+
+  void DeriveLossScale() {
+    if (When("fp16", "true") == nullptr && When("mixed_precision", "fp16") == nullptr) return;
+    if (const Fact* fixed = Positive("static_scale")) {
+      Set("precision.loss_scale.initial", fixed->text(), {fixed});
+      Set("precision.loss_scale.floor", fixed->text(), {fixed});
+      Set("precision.loss_scale.window", "1000000000", {fixed}, "so that the scale stays");
+    }
+    if (const Fact* power = facts_.Find("scale_power")) {
+      Set("precision.loss_scale.initial", NumberText(std::exp2(std::min(power->number(), 100.0))),
+          {power});
+    }
+    for (const std::string name : {"window", "hysteresis", "floor"}) {
+      if (const Fact* fact = Positive("scale_" + name))
+        Set("precision.loss_scale." + name, fact->text(), {fact});
     }
   }
 
@@ -213,9 +239,7 @@ class Translator {
         if (words.contains(name)) Set("sharding.strategy", JsonText(name), {fsdp});
       }
       if (words.contains("true")) Set("sharding.strategy", JsonText("full_shard"), {fsdp});
-      if (words.contains("offload")) {
-        facts_.NotSupported(*fsdp, "there is no offload; all state stays on the device");
-      }
+      if (words.contains("offload")) Set("memory.offload.weights", JsonText("host"), {fsdp});
     }
     if (const Fact* kind = facts_.Find("distribution")) {
       Set("sharding.strategy", JsonText(kind->text()), {kind});
@@ -236,6 +260,19 @@ class Translator {
     const bool has_data = Has("data.eval") || Has("data.eval_fraction");
     Set("eval.every_steps", WholeText(steps->number()), {steps, facts_.Find("eval_strategy")},
         has_data ? "" : "once you set data.eval or data.eval_fraction");
+  }
+
+  void DeriveCheckpoints() {
+    if (const Fact* never = When("save_strategy", "no"))
+      return Set("checkpoint.every_steps", "0", {never});
+    if (const Fact* limit = Positive("save_limit")) Set("checkpoint.keep", limit->text(), {limit});
+    if (const Fact* steps = Positive("save_steps"); steps != nullptr && steps->number() >= 1) {
+      Set("checkpoint.every_steps", WholeText(steps->number()),
+          {steps, facts_.Find("save_strategy")});
+    } else if (steps != nullptr) {
+      facts_.NotSupported(*steps,
+                          "set checkpoint.every_steps to a number of steps, not to a share");
+    }
   }
 
   void ListRemarks(bool supported) {

@@ -51,14 +51,13 @@ TEST_F(OctetImport, MapsTrainerArgumentsAndKeepsTheTrainersDefaults) {
       name: 'a "b" #c'
       training { epochs: 3 batch_samples: 12 }
       optimizer { learning_rate: 5e-5 schedule: "linear" warmup_ratio: 0.1 weight_decay: 0 }
-      precision { compute: "bf16" })";
+      precision { compute: "fp16" }
+      checkpoint { every_steps: 9 })";
   const Outcome outcome = Import({arguments});
   ExpectSpec(outcome, expected);
   ExpectSpec(Import({arguments}, {"--json"}), expected);
   EXPECT_THAT(outcome.out, HasSubstr(R"(train: ["hf://datasets/c/d/en"])"));
-  for (const char* line : {"not supported: [^\n]*config0.yaml:1: fp16: there is no FP16",
-                           "not supported: [^\n]* save_steps: there are no checkpoints",
-                           "not supported: [^\n]* colour: this key is unknown",
+  for (const char* line : {"not supported: [^\n]* colour: this key is unknown",
                            "not needed: [^\n]* gradient_checkpointing: it is off",
                            "not needed: [^\n]* max_steps: ", "fill in: output_dir"}) {
     EXPECT_THAT(outcome.err, ::testing::ContainsRegex(line));
@@ -80,8 +79,10 @@ TEST_F(OctetImport, TakesDeepSpeedsAutoFromTheTrainerInEitherOrder) {
         optimizer { learning_rate: 2e-4 schedule: "constant" warmup_steps: 7 beta1: 0.8 beta2: 0.95
                     weight_decay: 0 }
         precision { compute: "bf16" }
+        memory { offload { weights: "host" } }
         sharding { strategy: "full_shard" })");
-    EXPECT_THAT(outcome.err, HasSubstr("offload_param.device: there is no offload"));
+    EXPECT_THAT(outcome.err,
+                HasSubstr("offload_param.device: training state is offloaded to host"));
     EXPECT_THAT(outcome.err, HasSubstr("warm-up is logarithmic"));
   }
 }
@@ -100,6 +101,21 @@ TEST_F(OctetImport, MapsAcceleratesFp8AndFsdpAndCountsItsProcessesInTheBatch) {
       sharding { strategy: "shard_grad_op" }
       resources { ranks: 4 })");
   EXPECT_THAT(outcome.err, Not(HasSubstr("not supported")));
+}
+
+TEST_F(OctetImport, MapsLossScalesLevelsAndWaysToSaveMemory) {
+  ExpectSpec(
+      Import({"fp16: {enabled: true, loss_scale: 0, initial_scale_power: 10, hysteresis: 2,"
+              " loss_scale_window: 7, min_loss_scale: 4}\n"
+              "zero_optimization: {offload_optimizer: {device: cpu}}"}),
+      R"(precision { compute: "fp16" loss_scale { initial: 1024 window: 7 hysteresis: 2 floor: 4 } }
+                memory { offload { optimizer: "host" } })");
+  ExpectSpec(Import({"msamp: {enabled: true, opt_level: O2}"}),
+             R"(precision { compute: "fp8" communication: "fp8" level: "o2" })");
+  ExpectSpec(Import({"optim: adamw_bnb_8bit\ngradient_checkpointing: True\nsave_total_limit: 3"}),
+             R"(training { epochs: 3 batch_samples: 8 }
+                optimizer { learning_rate: 5e-5 schedule: "linear" weight_decay: 0 }
+                precision { moments: "int8" } memory { recompute: "full" } checkpoint { keep: 3 })");
 }
 
 TEST_F(OctetImport, SaysWhichOfTwoKeysHolds) {
