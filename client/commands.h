@@ -29,6 +29,8 @@ struct Arguments {
   int ranks_per_gpu = 1;
   std::optional<double> timeout_seconds;
   int steps = 3;
+  std::string gpu;
+  int gpus_per_node = 0;
   bool follow = false;
   bool keep_jobs = false;
   bool json = false;
@@ -36,6 +38,7 @@ struct Arguments {
 
 absl::StatusOr<ExitStatus> Run(const Arguments& arguments);
 absl::StatusOr<ExitStatus> Bench(const Arguments& arguments);
+absl::StatusOr<ExitStatus> Plan(const Arguments& arguments);
 absl::StatusOr<ExitStatus> Preview(const Arguments& arguments);
 absl::StatusOr<ExitStatus> Import(const Arguments& arguments);
 absl::StatusOr<ExitStatus> Submit(const Arguments& arguments);

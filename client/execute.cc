@@ -13,6 +13,9 @@
 namespace octet::client {
 namespace {
 
+// A preview and a plan use no device, whichever the spec asks for.
+bool TakesSlots(const v1::Task& task) { return !task.has_preview() && !task.has_plan(); }
+
 // Shows the job's log and its progress until it has ended. `stop` is the cluster's.
 absl::StatusOr<v1::Job> Follow(const Cluster& cluster, const v1::Job& submitted,
                                std::stop_source& stop, Console& console) {
@@ -46,8 +49,8 @@ absl::StatusOr<v1::Job> FollowEmbedded(const EmbeddedCluster& embedded, int work
   OCTET_ASSIGN_OR_RETURN(
       const Cluster cluster,
       Cluster::Connect({.connection = embedded.connection(), .stop = stop.get_token()}));
-  // A preview uses no device, whichever the spec asks for.
-  if (!task.has_preview()) {
+
+  if (TakesSlots(task)) {
     OCTET_ASSIGN_OR_RETURN(const int ranks, AwaitWorkers(cluster, spec, workers));
     spec.mutable_resources()->set_ranks(ranks);
   }
@@ -78,7 +81,7 @@ absl::StatusOr<v1::Job> RunEmbedded(const Arguments& arguments, const v1::JobSpe
                                     const v1::Task& task, Console& console) {
   EmbeddedCluster::Options options{.metrics_listen = arguments.metrics_listen,
                                    .workers = {{"--no-gpus"}}};
-  if (!task.has_preview()) {
+  if (TakesSlots(task)) {
     OCTET_ASSIGN_OR_RETURN(options.workers, PlanWorkers(spec, arguments));
   }
   options.stop = CatchInterrupts();

@@ -44,6 +44,14 @@ class CommandLine {
     run.add_option("--test-ranks-per-gpu", arguments_.ranks_per_gpu,
                    "Count each GPU this many times; slow, and only for tests")
         ->check(CLI::Range(1, 64));
+    CLI::App& plan =
+        AddClusterVerb("plan", "Say what a job would choose and need, and whether it fits", Plan);
+    AddSpec(plan);
+    plan.add_option("--gpu", arguments_.gpu, "Plan for a card that is not here, such as h100-80gb")
+        ->type_name("CARD");
+    plan.add_option("--gpus-per-node", arguments_.gpus_per_node,
+                    "Default: those that are here, or up to 8 of a named card")
+        ->check(CLI::Range(1, 1024));
     CLI::App& bench = AddClusterVerb("bench", "Time a job in BF16 and in FP8", Bench);
     AddSpec(bench);
     bench.add_option("--steps", arguments_.steps, "How many to time in each; default: 3")

@@ -77,6 +77,16 @@ class Monitoring : public ::testing::Test, public Cluster {
     return address;
   }
 
+  static void ExpectAnswer(const fs::path& promtool, const std::string& url,
+                           const std::string& query) {
+    Outcome answer;
+    EXPECT_TRUE(Eventually([&] {
+      answer = RunProgram(promtool, {"query", "instant", url, query});
+      return answer.status == 0 && answer.output.find("=>") != std::string::npos;
+    })) << query
+        << ": " << answer.output;
+  }
+
  private:
   std::unique_ptr<ChildProcess> prometheus_;
 };
@@ -115,15 +125,28 @@ TEST_F(Monitoring, PrometheusAnswersForTheThroughputAndFp8ScalesOfARunningJob) {
            "octet_job_loss_scale" + job + " == 1",
            "octet_job_eval_loss" + job + " > 0",
        }) {
-    Outcome answer;
-    ASSERT_TRUE(Eventually([&] {
-      answer = RunProgram(*promtool, {"query", "instant", url, condition});
-      return answer.status == 0 && answer.output.find("=>") != std::string::npos;
-    })) << condition
-        << ": " << answer.output;
+    ExpectAnswer(*promtool, url, condition);
   }
   Cancel(id);
   EXPECT_EQ(AwaitEnd(id).state(), v1::JOB_STATE_CANCELLED);
+}
+
+TEST_F(Monitoring, PrometheusShowsTheLossScaleThatOverflowsHaveHalved) {
+  const auto prometheus = FindTool("prometheus");
+  const auto promtool = FindTool("promtool");
+  if (!prometheus || !promtool) GTEST_SKIP() << "prometheus and promtool are not both on PATH";
+  v1::JobSpec spec = Prepare(/*steps=*/1'000'000);
+  spec.mutable_precision()->set_compute("fp16");
+  spec.mutable_precision()->mutable_loss_scale()->set_initial(0x1p40);
+  spec.mutable_precision()->mutable_loss_scale()->set_window(1'000'000);
+  const std::string id = Submit(spec);
+  // More overflows in a row than would fail a job without loss scaling.
+  ASSERT_EQ(AwaitStep(id, 40).state(), v1::JOB_STATE_RUNNING);
+  const std::string url = "http://" + StartPrometheus(*prometheus);
+  ExpectAnswer(*promtool, url, "octet_job_skipped_steps_total > 10");
+  ExpectAnswer(*promtool, url,
+               "octet_job_loss_scale * 2 ^ octet_job_skipped_steps_total == 2 ^ 40");
+  Cancel(id);
 }
 
 TEST_F(Monitoring, PromtoolFindsNoFaultInTheMetrics) {

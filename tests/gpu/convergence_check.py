@@ -4,11 +4,11 @@
     convergence_check.py CONFIG_FOLDER --tokenizer FOLDER --bin build/bin --sources /usr/lib \\
         --runs bf16:1 bf16:2 bf16:3 fp8-delayed:1 --jobs 4
 
-The text is the Python source under --sources, split by file and seen once. A run is VARIANT:SEED;
-runs of one seed share their initial weights and order. A variant passes if its gap from `bf16`
-at the same seed is within --bound, or within the range of three or more `bf16` seeds. Results
-accumulate in --results, and a run that is there is not repeated. Needs `tokenizers`. Exits 1 if
-a run breaks or a gap fails.
+The text is the Python source under --sources, split by file and seen once. A run is VARIANT:SEED,
+perhaps with :MICRO_BATCH_TOKENS after it; runs of one seed share their initial weights and order.
+A variant passes if its gap from `bf16` at the same seed is within --bound, or within the range of
+three or more `bf16` seeds. Results accumulate in --results, and a run that is there is not
+repeated. Needs `tokenizers`. Exits 1 if a run breaks or a gap fails.
 """
 
 import argparse
@@ -28,7 +28,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from precision_variants import VARIANTS
+from precision_variants import TRAINING_VARIANTS
 from tokenizers import Tokenizer
 
 BASELINE = "bf16"
@@ -78,7 +78,7 @@ def write_corpus(args: argparse.Namespace, scratch: Path) -> str:
 
 
 def job_spec(run: str, args: argparse.Namespace, scratch: Path, output: Path) -> dict[str, Any]:
-    variant, seed = run.split(":")
+    variant, seed, tokens, *_ = [*run.split(":"), args.micro_batch_tokens]
     return {
         "output_dir": str(output),
         "model": {
@@ -94,7 +94,7 @@ def job_spec(run: str, args: argparse.Namespace, scratch: Path, output: Path) ->
         "training": {
             "epochs": 1,
             "batch_tokens": args.batch_tokens,
-            "micro_batch_tokens": args.micro_batch_tokens,
+            "micro_batch_tokens": int(tokens),
             "seed": int(seed),
         },
         "optimizer": {
@@ -104,8 +104,9 @@ def job_spec(run: str, args: argparse.Namespace, scratch: Path, output: Path) ->
             "beta2": 0.95,
             "weight_decay": 0.1,
         },
-        "precision": VARIANTS[variant],
+        "precision": TRAINING_VARIANTS[variant],
         "resources": {"device": args.device},
+        "checkpoint": {"every_steps": 0},
         "eval": {"every_steps": 0, "max_tokens": 2 * args.eval_tokens},
     }
 
@@ -137,14 +138,14 @@ def exported_loss(spec: dict[str, Any], args: argparse.Namespace, scratch: Path)
         "model": {"path": str(output / "model")},
         "training": {"steps": 1, "batch_samples": 8, "micro_batch_tokens": args.micro_batch_tokens},
         "optimizer": {"learning_rate": 0},
-        "precision": VARIANTS[BASELINE],
+        "precision": TRAINING_VARIANTS[BASELINE],
     }
     steps = run_job(spec | changes, args, scratch)
     return steps[-1]["eval_loss"] if steps else None
 
 
 def train(run: str, args: argparse.Namespace, scratch: Path) -> dict[str, Any] | None:
-    output = scratch / run.replace(":", "-seed-")
+    output = scratch / run.replace(":", "-")
     spec = job_spec(run, args, scratch, output)
     started = time.monotonic()
     if not (steps := run_job(spec, args, scratch)):
@@ -174,7 +175,7 @@ def report(runs: dict[str, Any], bound: float) -> bool:
     seed_range = max(seeds) - min(seeds) if len(seeds) >= 3 else 0.0
     passed = True
     for run, loss in sorted(losses.items()):
-        variant, seed = run.split(":")
+        variant, seed, *_ = run.split(":")
         baseline = losses.get(f"{BASELINE}:{seed}")
         if variant == BASELINE:
             verdict = "baseline"
@@ -184,7 +185,7 @@ def report(runs: dict[str, Any], bound: float) -> bool:
             close = abs(loss - baseline) <= max(bound * baseline, seed_range)
             passed &= close
             verdict = f"gap {loss / baseline - 1:+.2%}, {'pass' if close else 'FAIL'}"
-        print(f"{run:20} held-out loss {loss:.4f}  {verdict}")
+        print(f"{run:24} held-out loss {loss:.4f}  {verdict}")
     if len(seeds) >= 3:
         share = seed_range * len(seeds) / sum(seeds)
         print(f"range of {len(seeds)} {BASELINE} seeds: {seed_range:.4f} ({share:.2%})")
@@ -192,10 +193,12 @@ def report(runs: dict[str, Any], bound: float) -> bool:
 
 
 def run_name(text: str) -> str:
-    variant, _, seed = text.partition(":")
-    if variant not in VARIANTS or not seed.isdigit():
-        raise argparse.ArgumentTypeError(f"write VARIANT:SEED, with one of {', '.join(VARIANTS)}")
-    return f"{variant}:{int(seed)}"
+    variant, *numbers = text.split(":")
+    is_sound = len(numbers) in (1, 2) and all(number.isdigit() for number in numbers)
+    if variant not in TRAINING_VARIANTS or not is_sound:
+        names = ", ".join(TRAINING_VARIANTS)
+        raise argparse.ArgumentTypeError(f"write VARIANT:SEED[:TOKENS], with one of {names}")
+    return ":".join([variant, *(str(int(number)) for number in numbers)])
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -13,3 +13,10 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "fp8-e4m3": {"compute": "fp8", "fp8": {"format": "e4m3"}, **_FP32_STATE},
     "fp8-bf16-storage": {"compute": "fp8", **_BF16_STATE},
 }
+
+# These differ in how state is stored and the loss is scaled, which only training shows.
+TRAINING_VARIANTS: dict[str, dict[str, Any]] = VARIANTS | {
+    "fp16": {"compute": "fp16", **_FP32_STATE},
+    "int8": {"compute": "bf16", **_FP32_STATE, "moments": "int8"},
+    **{level: {"level": level} for level in ["o1", "o2", "o3"]},
+}

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "worker/optimizer/loss_scaler.h"
+
 // All that one step of an engine passes on to the next.
 namespace octet {
 
@@ -13,13 +15,6 @@ namespace octet {
 enum class StateKind : uint8_t { kWeight, kFirstMoment, kSecondMoment };
 inline constexpr std::array kStateKinds = {StateKind::kWeight, StateKind::kFirstMoment,
                                            StateKind::kSecondMoment};
-
-struct LossScaleState {
-  // 0 without loss scaling.
-  double scale = 0;
-  int64_t steps_since_overflow = 0;
-  int64_t overflows = 0;
-};
 
 // The rest, which is small and the same on all ranks.
 struct Counters {

@@ -1,9 +1,11 @@
 #include "worker/engine/engine.h"
 
+#include <bit>
 #include <cmath>
 #include <thread>
 
 #include "common/work_count.h"
+#include "kernels/random.h"
 #include "worker/engine/shares.h"
 #include "worker/sharding/test_fault.h"
 
@@ -16,12 +18,14 @@ PassResult ResultOf(const Totals& totals) {
 
 }  // namespace
 
-Engine::Engine(Backend& backend, Arena& arena, const ModelConfig& config,
-               const ParameterTable& table, const Layout& layout, const AdamWSettings& settings,
+Engine::Engine(Backend& backend, Arenas& arenas, const ModelConfig& config,
+               const ParameterTable& table, const Layout& layout, const EngineSettings& settings,
                Gang* gang)
     : backend_(backend),
       alone_(backend),
       gang_(gang == nullptr ? alone_ : *gang),
+      settings_(settings),
+      loss_scale_{layout.precision.activations == DType::kF16 ? settings.loss_scale.initial : 0},
       parameters_(static_cast<int>(table.all.size())),
       layout_(layout),
       limits_{RoundUp(layout.tokens, backend.device().row_multiple()),
@@ -29,21 +33,28 @@ Engine::Engine(Backend& backend, Arena& arena, const ModelConfig& config,
               layout.longest_sample,
               config.hidden_size,
               AttentionShapeOf(config),
-              config.intermediate_size},
-      workspace_(arena.TakeBytes(backend.WorkspaceBytes(limits_))),
-      sums_(arena.TakeArray<DeviceSums>(1)),
-      weights_(backend, gang_, arena, table,
-               Placements(table, layout.precision, layout.sharding, layout.grid, gang_.rank()),
+              config.intermediate_size,
+              layout.precision.activations,
+              layout.deterministic},
+      workspace_(arenas.Labelled(kWorkspacePart).device.TakeBytes(backend.WorkspaceBytes(limits_))),
+      sums_(arenas.device.TakeArray<DeviceSums>(1)),
+      weights_(backend, gang_, arenas, table,
+               Placements(table, layout.precision, layout.sharding, layout.grid, gang_.rank(),
+                          layout.offload),
                layout.transposed_layers),
-      optimizer_(backend, arena, Targets(), layout.precision.moments, settings),
-      activations_(backend, arena, config, layout.precision, limits_.rows,
-                   layout.recomputed_layers),
-      loader_(backend, arena, limits_, config),
-      decoder_(backend, arena, config, table, weights_, activations_, layout.precision.activations,
-               limits_) {}
+      optimizer_(backend, gang_.timeline(), arenas, Targets(), layout.precision.moments,
+                 layout.offload.optimizer, settings.optimizer),
+      activations_(backend, gang_.timeline(), arenas.Labelled(kActivationsPart), config,
+                   layout.precision, limits_.rows, layout.activations),
+      loader_(backend, arenas.Labelled(kWorkspacePart).device, limits_, config),
+      decoder_(backend, arenas.device, config, table, weights_, activations_,
+               layout.precision.activations, limits_) {}
 
 // Transfers must not outlive their memory.
-Engine::~Engine() { gang_.Synchronize().IgnoreError(); }
+Engine::~Engine() {
+  gang_.Synchronize().IgnoreError();
+  if (host_memory_) backend_.Synchronize().IgnoreError();
+}
 
 std::vector<AdamW::Target> Engine::Targets() const {
   std::vector<AdamW::Target> targets;
@@ -55,22 +66,29 @@ std::vector<AdamW::Target> Engine::Targets() const {
   return targets;
 }
 
-int64_t Engine::PlannedBytes(Backend& backend, const ModelConfig& config,
-                             const ParameterTable& table, const Layout& layout) {
-  Arena counter;
-  const Engine unbacked(backend, counter, config, table, layout, {}, nullptr);
-  return counter.used();
+Arenas Engine::Measure(Backend& backend, const ModelConfig& config, const ParameterTable& table,
+                       const Layout& layout) {
+  Arenas counters;
+  const Engine unbacked(backend, counters, config, table, layout, {}, nullptr);
+  return counters;
 }
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(Backend& backend, const ModelConfig& config,
                                                        const ParameterTable& table,
                                                        const Layout& layout,
-                                                       const AdamWSettings& settings, Gang* gang) {
-  OCTET_ASSIGN_OR_RETURN(DeviceMemory memory,
-                         backend.Allocate(PlannedBytes(backend, config, table, layout)));
-  Arena arena(memory.get());
-  std::unique_ptr<Engine> engine(new Engine(backend, arena, config, table, layout, settings, gang));
+                                                       const EngineSettings& settings, Gang* gang) {
+  const Arenas sizes = Measure(backend, config, table, layout);
+  OCTET_ASSIGN_OR_RETURN(DeviceMemory memory, backend.Allocate(sizes.device.used()));
+  DeviceMemory host_memory;
+  if (sizes.host.used() > 0) {
+    OCTET_ASSIGN_OR_RETURN(host_memory, backend.AllocateHost(sizes.host.used()));
+  }
+  Arenas arenas = {Arena(memory.get()), Arena(host_memory.get(), /*on_host=*/true)};
+  std::unique_ptr<Engine> engine(
+      new Engine(backend, arenas, config, table, layout, settings, gang));
   engine->memory_ = std::move(memory);
+  engine->host_memory_ = std::move(host_memory);
+  OCTET_RETURN_IF_ERROR(engine->activations_.Start(settings.offload_dir));
   backend.Prepare(engine->limits_, engine->workspace_);
   engine->weights_.Start();
   for (const auto& [role, scales] : engine->ScalesByRole()) scales->Restore();
@@ -92,7 +110,7 @@ Shard Engine::unique_state(ParameterId id, StateKind kind) const {
 }
 
 Counters Engine::counters() {
-  Counters counters = {optimizer_.updates()};
+  Counters counters = {optimizer_.updates(), loss_scale_};
   for (const auto& [role, scales] : ScalesByRole())
     counters.amax_histories[role] = scales->history();
   return counters;
@@ -100,6 +118,7 @@ Counters Engine::counters() {
 
 void Engine::Restore(const Counters& counters) {
   optimizer_.set_updates(counters.updates);
+  if (loss_scale_.scale > 0 && counters.loss_scale.scale > 0) loss_scale_ = counters.loss_scale;
   for (const auto& [role, scales] : ScalesByRole()) {
     const auto history = counters.amax_histories.find(role);
     if (history != counters.amax_histories.end()) scales->SetHistory(history->second);
@@ -119,7 +138,8 @@ std::vector<std::pair<const char*, Fp8Scales*>> Engine::ScalesByRole() {
 }
 
 Totals Engine::Accumulate(const Dataset& dataset, std::span<const int64_t> samples,
-                          DecoderPass pass, const Neftune& neftune) {
+                          const std::optional<Training>& training) {
+  const Neftune neftune = training ? training->neftune : Neftune{};
   const DeviceSums zeros;
   backend_.Upload(&zeros, sizeof(zeros), sums_);
   const WithoutTargets stand_ins(dataset);
@@ -127,7 +147,9 @@ Totals Engine::Accumulate(const Dataset& dataset, std::span<const int64_t> sampl
   Totals totals;
   const std::vector<std::vector<int64_t>> share = ShareOf(gang_.rank(), dataset, samples, layout_);
   for (const std::vector<int64_t>& members : share) {
-    weights_.BeginMicroBatch(/*last=*/&members == &share.back());
+    weights_.BeginMicroBatch();
+    activations_.BeginMicroBatch(training.has_value());
+    if (training) weights_.gradients().BeginMicroBatch(/*last=*/&members == &share.back());
     MicroBatch batch;
     gang_.timeline().During(&RankSeconds::data, [&] {
       if (HasTestFault("slow_data")) std::this_thread::sleep_for(std::chrono::milliseconds(500));
@@ -135,7 +157,11 @@ Totals Engine::Accumulate(const Dataset& dataset, std::span<const int64_t> sampl
                   ? loader_.Load(stand_ins, {{std::ranges::min(samples, {}, length)}}, neftune)
                   : loader_.Load(dataset, members, neftune);
     });
-    (decoder_.*pass)(batch, &sums_->loss);
+    if (training) {
+      decoder_.Train(batch, &sums_->loss, training->gradient_factor);
+    } else {
+      decoder_.Evaluate(batch, &sums_->loss);
+    }
     NoteWork();
     const int64_t tokens = members.empty() ? 0 : batch.packing.tokens;
     totals.Add({{}, tokens, batch.targets, batch.rows() - tokens});
@@ -143,7 +169,17 @@ Totals Engine::Accumulate(const Dataset& dataset, std::span<const int64_t> sampl
   return totals;
 }
 
+// The loss scale applies to the step's mean, as elsewhere, and the decoder's gradients are sums. A
+// power of two stands for the number of tokens, so that dividing by it rounds nothing.
+float Engine::GradientFactor(const Dataset& dataset, std::span<const int64_t> samples) const {
+  if (loss_scale_.scale == 0) return 1;
+  uint64_t tokens = 0;
+  for (const int64_t sample : samples) tokens += dataset.Length(sample);
+  return static_cast<float>(loss_scale_.scale / std::bit_floor(tokens));
+}
+
 absl::StatusOr<GangTally> Engine::TallyStep(const Totals& totals) {
+  if (shelf() != nullptr) OCTET_RETURN_IF_ERROR(shelf()->status());
   for (ParameterId id = 0; id < parameters_; ++id) {
     const Tensor unique = weights_.gradients().Sum(id, kOverAll).values;
     if (unique.size() > 0) backend_.AddSum(unique, Summand::kSquares, &sums_->squared_gradient);
@@ -161,8 +197,9 @@ absl::StatusOr<GangTally> Engine::TallyStep(const Totals& totals) {
 absl::StatusOr<StepResult> Engine::Step(const Dataset& dataset, std::span<const int64_t> samples,
                                         double learning_rate, const Neftune& neftune) {
   gang_.timeline().Resume();
-  weights_.gradients().BeginStep();
-  const Totals own = Accumulate(dataset, samples, &Decoder::Train, neftune);
+  weights_.gradients().BeginStep(RandomBits(~settings_.optimizer.seed, optimizer_.updates()));
+  const float factor = GradientFactor(dataset, samples);
+  const Totals own = Accumulate(dataset, samples, Training{factor, neftune});
   weights_.gradients().EndStep();
 
   // Clipping, skipping and the next scales are decided here, on the host. The device waits for one
@@ -170,7 +207,8 @@ absl::StatusOr<StepResult> Engine::Step(const Dataset& dataset, std::span<const 
   OCTET_ASSIGN_OR_RETURN(GangTally all, TallyStep(own));
   StepResult result{ResultOf(all.totals)};
   result.timing = std::move(all.timing);
-  result.gradient_norm = std::sqrt(all.totals.sums.squared_gradient) / result.targets;
+  const double divisor = static_cast<double>(result.targets) * factor;
+  result.gradient_norm = std::sqrt(all.totals.sums.squared_gradient) / divisor;
   result.skipped = !std::isfinite(result.loss) || !std::isfinite(result.gradient_norm);
   for (const auto& [role, scales] : ScalesByRole()) {
     const Fp8Health health = scales->Advance(all.scales[result.fp8.size()]);
@@ -178,7 +216,13 @@ absl::StatusOr<StepResult> Engine::Step(const Dataset& dataset, std::span<const 
     result.skipped |= !health.finite;
   }
 
-  if (!result.skipped) optimizer_.Update(learning_rate, 1.0 / result.targets, result.gradient_norm);
+  if (loss_scale_.scale > 0) {
+    result.loss_scale = loss_scale_.scale;
+    result.overflowed = result.skipped && std::isfinite(result.loss) &&
+                        loss_scale_.scale > settings_.loss_scale.floor;
+    loss_scale_ = AdvanceLossScale(settings_.loss_scale, loss_scale_, result.skipped);
+  }
+  if (!result.skipped) optimizer_.Update(learning_rate, 1 / divisor, result.gradient_norm);
   // Also after a skipped step, since only a cast can see a weight that saturation would hide.
   OCTET_RETURN_IF_ERROR(weights_.RefreshWorkingCopies());
   gang_.timeline().Pause();
@@ -188,7 +232,7 @@ absl::StatusOr<StepResult> Engine::Step(const Dataset& dataset, std::span<const 
 
 absl::StatusOr<PassResult> Engine::Evaluate(const Dataset& dataset,
                                             std::span<const int64_t> samples) {
-  Totals own = Accumulate(dataset, samples, &Decoder::Evaluate);
+  Totals own = Accumulate(dataset, samples, std::nullopt);
   // What evaluation cast must not move the scales of training.
   if (layout_.precision.fp8) activations_.activation_scales().Restore();
   OCTET_RETURN_IF_ERROR(backend_.Download(sums_, sizeof(DeviceSums), &own.sums));

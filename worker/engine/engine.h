@@ -1,6 +1,8 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -8,7 +10,7 @@
 #include "worker/checkpoint/state.h"
 #include "worker/engine/layout.h"
 #include "worker/engine/tally.h"
-#include "worker/memory/device_activations.h"
+#include "worker/memory/saved_activations.h"
 #include "worker/model/decoder.h"
 #include "worker/optimizer/adamw.h"
 #include "worker/sharding/sharded_weights.h"
@@ -28,24 +30,40 @@ struct StepResult : PassResult {
   double gradient_norm = 0;
   // Something was not finite, so weights and moments are untouched.
   bool skipped = false;
+  // The one that the step ran with.
+  double loss_scale = 1;
+  // It was skipped for gradients that a lower loss scale may yet make finite.
+  bool overflowed = false;
   // By role; empty outside FP8.
   std::vector<std::pair<const char*, Fp8Health>> fp8;
   StepTiming timing;
 };
 
-// One rank's part of a model, its gradients and its optimizer, in one allocation. All ranks make
-// the same calls with the same arguments, and get the results of the whole job.
+struct EngineSettings {
+  AdamWSettings optimizer;
+  LossScaleSettings loss_scale;
+  std::filesystem::path offload_dir;
+};
+
+// One rank's part of a model, its gradients and its optimizer, in one allocation on the device and
+// one on the host. All ranks make the same calls with the same arguments, and get the results of
+// the whole job.
 class Engine {
  public:
   // What Create will allocate.
+  static Arenas Measure(Backend& backend, const ModelConfig& config, const ParameterTable& table,
+                        const Layout& layout);
   static int64_t PlannedBytes(Backend& backend, const ModelConfig& config,
-                              const ParameterTable& table, const Layout& layout);
+                              const ParameterTable& table, const Layout& layout) {
+    return Measure(backend, config, table, layout).device.used();
+  }
+
   // The weights are zero until they are written, after which WeightsChanged must be called.
   // `gang` has the layout's grid and outlives the engine; a rank that is alone needs none.
   static absl::StatusOr<std::unique_ptr<Engine>> Create(Backend& backend, const ModelConfig& config,
                                                         const ParameterTable& table,
                                                         const Layout& layout,
-                                                        const AdamWSettings& settings,
+                                                        const EngineSettings& settings,
                                                         Gang* gang = nullptr);
   ~Engine();
 
@@ -63,10 +81,13 @@ class Engine {
   void Restore(const Counters& counters);
   // A failure is kept, and returned by the next step.
   void WeightsChanged();
-  // The last step's for `weight`, summed over its targets.
+  // The last step's for `weight`, summed over its targets, and scaled if the loss is.
   Tensor gradient(ParameterId id) const {
     return weights_.gradients().Sum(id, OptimizerDepth(id)).values;
   }
+
+  // Where activations are offloaded to, or null.
+  const Shelf* shelf() const { return activations_.shelf(); }
 
   // Both return once the device is done.
   absl::StatusOr<StepResult> Step(const Dataset& dataset, std::span<const int64_t> samples,
@@ -74,16 +95,20 @@ class Engine {
   absl::StatusOr<PassResult> Evaluate(const Dataset& dataset, std::span<const int64_t> samples);
 
  private:
-  using DecoderPass = void (Decoder::*)(const MicroBatch&, double*);
+  struct Training {
+    float gradient_factor = 1;
+    Neftune neftune;
+  };
 
-  Engine(Backend& backend, Arena& arena, const ModelConfig& config, const ParameterTable& table,
-         const Layout& layout, const AdamWSettings& settings, Gang* gang);
+  Engine(Backend& backend, Arenas& arenas, const ModelConfig& config, const ParameterTable& table,
+         const Layout& layout, const EngineSettings& settings, Gang* gang);
 
   Depth OptimizerDepth(ParameterId id) const { return weights_.placement(id).depths.optimizer; }
   std::vector<AdamW::Target> Targets() const;
-  // Runs this rank's share, and leaves its loss on the device.
-  Totals Accumulate(const Dataset& dataset, std::span<const int64_t> samples, DecoderPass pass,
-                    const Neftune& neftune = {});
+  // Runs this rank's share, backward too if `training`, and leaves its loss on the device.
+  Totals Accumulate(const Dataset& dataset, std::span<const int64_t> samples,
+                    const std::optional<Training>& training);
+  float GradientFactor(const Dataset& dataset, std::span<const int64_t> samples) const;
   absl::StatusOr<GangTally> TallyStep(const Totals& totals);
   std::vector<std::pair<const char*, Fp8Scales*>> ScalesByRole();
 
@@ -91,6 +116,9 @@ class Engine {
   Gang alone_;
   Gang& gang_;
   DeviceMemory memory_;
+  DeviceMemory host_memory_;
+  EngineSettings settings_;
+  LossScaleState loss_scale_;
   int parameters_;
   Layout layout_;
   OpLimits limits_;
@@ -98,7 +126,7 @@ class Engine {
   DeviceSums* sums_;
   ShardedWeights weights_;
   AdamW optimizer_;
-  DeviceActivations activations_;
+  SavedActivations activations_;
   MicroBatchLoader loader_;
   Decoder decoder_;
 };

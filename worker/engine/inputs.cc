@@ -65,4 +65,17 @@ absl::StatusOr<Inputs> LoadInputs(v1::JobSpec spec, int threads, const ProgressF
   return inputs;
 }
 
+Workload WorkloadOf(const Inputs& inputs, const StepPlan& steps,
+                    std::span<const int64_t> first_step) {
+  const int seq_len = inputs.spec.data().seq_len();
+  int longest = 0;
+  for (const Dataset* dataset : {inputs.data.train.get(), inputs.data.eval.get()}) {
+    for (int64_t i = 0; dataset != nullptr && i < dataset->size() && longest < seq_len; ++i) {
+      longest = std::max(longest, dataset->Length(i));
+    }
+  }
+  return {*inputs.data.train, first_step, steps.max_step_tokens(), steps.max_step_samples(),
+          longest};
+}
+
 }  // namespace octet

@@ -7,7 +7,9 @@
 #include "octet/v1/job_spec.pb.h"
 #include "worker/checkpoint/pretrained.h"
 #include "worker/data/prepare.h"
+#include "worker/data/step_plan.h"
 #include "worker/hub/hub.h"
+#include "worker/planner/request.h"
 
 namespace octet {
 
@@ -27,5 +29,9 @@ struct Inputs {
 
 // The weights come last, so that a fault in the data shows before a long download.
 absl::StatusOr<Inputs> LoadInputs(v1::JobSpec spec, int threads, const ProgressFn& progress);
+
+// `first_step` is the samples of step 1, and outlives the result.
+Workload WorkloadOf(const Inputs& inputs, const StepPlan& steps,
+                    std::span<const int64_t> first_step);
 
 }  // namespace octet

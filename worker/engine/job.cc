@@ -16,6 +16,7 @@
 #include "kernels/cuda_plugin.h"
 #include "worker/engine/bench.h"
 #include "worker/engine/muster.h"
+#include "worker/engine/plan.h"
 #include "worker/engine/preview.h"
 #include "worker/engine/resume.h"
 #include "worker/engine/training_loop.h"
@@ -209,6 +210,11 @@ absl::StatusOr<v1::RankResult> RunTask(const v1::RankStart& start, const Progres
     OCTET_ASSIGN_OR_RETURN(
         *result.mutable_preview(),
         MakePreview(start.spec(), start.task().preview(), start.threads(), progress));
+    return result;
+  }
+  if (start.task().has_plan()) {
+    OCTET_ASSIGN_OR_RETURN(*result.mutable_plan(),
+                           MakePlan(start.spec(), start.task().plan(), start.threads(), progress));
     return result;
   }
   OCTET_ASSIGN_OR_RETURN(Inputs inputs, LoadInputs(start.spec(), start.threads(), progress));

@@ -2,7 +2,9 @@
 
 #include <cstdint>
 
+#include "worker/memory/activation_plan.h"
 #include "worker/model/precision.h"
+#include "worker/sharding/placement.h"
 #include "worker/sharding/strategy.h"
 
 namespace octet {
@@ -14,8 +16,9 @@ struct Layout {
   int64_t tokens = 0;
   int samples = 0;
   int longest_sample = 0;
-  // How many layers keep only their input for backward.
-  int recomputed_layers = 0;
+  ActivationPlan activations;
+  Offload offload;
+  bool deterministic = false;
   // How many layers keep their FP8 weights in both layouts.
   int transposed_layers = 0;
   Grid grid;

@@ -8,13 +8,14 @@ namespace {
 void AddTiming(const StepTiming& timing, const Grid& grid, int64_t memory_bytes,
                v1::StepReport& report) {
   // Each rank has its own clock, and starts a step when it can, so the parts may overshoot.
-  const double lost = timing.network + timing.straggler + timing.data;
+  const double lost = timing.network + timing.straggler + timing.data + timing.offload;
   const double share = lost > report.seconds() ? report.seconds() / lost : 1;
   v1::PhaseSeconds& phases = *report.mutable_phase_seconds();
   phases.set_compute(std::max(0.0, report.seconds() - lost));
   phases.set_network(timing.network * share);
   phases.set_straggler(timing.straggler * share);
   phases.set_data(timing.data * share);
+  phases.set_offload(timing.offload * share);
 
   for (const RankSeconds& seconds : timing.ranks) {
     v1::RankReport& rank = *report.add_ranks();
@@ -44,7 +45,7 @@ v1::StepReport ReportOf(const StepResult& result, const Grid& grid, double secon
   report.set_tokens(result.tokens);
   report.set_target_tokens(result.targets);
   report.set_padding_tokens(result.padding);
-  report.set_loss_scale(1);
+  report.set_loss_scale(result.loss_scale);
   report.set_skipped(result.skipped);
   report.set_seconds(seconds);
   for (const auto& [role, health] : result.fp8) {

@@ -6,12 +6,14 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/work_count.h"
+#include "kernels/host_memory.h"
 #include "kernels/transfer.h"
+#include "spdlog/spdlog.h"
 #include "worker/checkpoint/export.h"
 #include "worker/engine/initial_weights.h"
-#include "worker/engine/planner.h"
-#include "worker/engine/step_cost.h"
 #include "worker/engine/step_report.h"
+#include "worker/planner/planner.h"
+#include "worker/planner/step_cost.h"
 #include "worker/sharding/collect.h"
 #include "worker/sharding/test_fault.h"
 #include "worker/tokenizer/export.h"
@@ -27,14 +29,13 @@ Schedule ScheduleOf(const v1::OptimizerSpec& spec, int64_t steps) {
   return {spec.schedule(), spec.learning_rate(), warmup, steps};
 }
 
-int LongestSample(const TrainingData& data, int seq_len) {
-  int longest = 0;
-  for (const Dataset* dataset : {data.train.get(), data.eval.get()}) {
-    for (int64_t i = 0; dataset != nullptr && i < dataset->size() && longest < seq_len; ++i) {
-      longest = std::max(longest, dataset->Length(i));
-    }
-  }
-  return longest;
+EngineSettings SettingsOf(const v1::JobSpec& spec) {
+  const v1::OptimizerSpec& adam = spec.optimizer();
+  const v1::LossScaleSpec& scale = spec.precision().loss_scale();
+  return {{adam.beta1(), adam.beta2(), adam.epsilon(), adam.weight_decay(), adam.max_grad_norm(),
+           static_cast<uint64_t>(spec.training().seed())},
+          {scale.initial(), scale.window(), scale.hysteresis(), scale.floor()},
+          spec.memory().offload().dir()};
 }
 
 }  // namespace
@@ -53,20 +54,28 @@ Trainer::Trainer(const Inputs& inputs, Backend& backend, Gang* gang)
 
 absl::StatusOr<Layout> Trainer::AgreeOnLayout() {
   const std::vector<int64_t> first_step = steps_.SamplesOf(1);
-  const Workload workload = {*inputs_.data.train, first_step, steps_.max_step_tokens(),
-                             steps_.max_step_samples(),
-                             LongestSample(inputs_.data, inputs_.spec.data().seq_len())};
   const DeviceInfo& device = backend_.device();
   // The CPU ranks of a node share its memory.
   const int sharers = device.is_gpu() ? 1 : gang_.grid().node_ranks;
   OCTET_ASSIGN_OR_RETURN(const auto free, gang_.ExchangeOne(device.free_bytes / sharers));
-  OCTET_ASSIGN_OR_RETURN(const Layout own,
-                         PlanLayout(inputs_.spec, inputs_.config, inputs_.table, workload, backend_,
-                                    {gang_.grid(), std::ranges::min(free)}));
+  OCTET_ASSIGN_OR_RETURN(const auto host_free, gang_.ExchangeOne(AvailableHostBytes()));
+  OCTET_ASSIGN_OR_RETURN(const DiskFacts disk, DiskFactsFor(inputs_.spec));
+  const PlanRequest request = {
+      inputs_.config,
+      inputs_.table,
+      WorkloadOf(inputs_, steps_, first_step),
+      backend_,
+      {gang_.grid(), std::ranges::min(free), std::ranges::min(host_free), disk}};
+  OCTET_ASSIGN_OR_RETURN(const Layout own, PlanLayout(inputs_.spec, request));
   // Cards of several kinds may plan differently. Every rank can run the oldest card's plan.
   OCTET_ASSIGN_OR_RETURN(const auto capabilities, gang_.ExchangeOne(device.compute_capability));
   OCTET_ASSIGN_OR_RETURN(const std::vector<Layout> layouts, gang_.ExchangeOne(own));
-  return layouts[std::ranges::min_element(capabilities) - capabilities.begin()];
+  const Layout layout = layouts[std::ranges::min_element(capabilities) - capabilities.begin()];
+  if (gang_.rank() == 0) {
+    for (const std::string& warning : WarningsAbout(layout, inputs_.spec, request))
+      spdlog::warn(warning);
+  }
+  return layout;
 }
 
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Inputs& inputs, Backend& backend,
@@ -87,19 +96,19 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Inputs& inputs, B
   plan.set_device_bytes(Engine::PlannedBytes(backend, inputs.config, inputs.table, layout) +
                         trainer->gang_.device_bytes());
 
-  const v1::OptimizerSpec& optimizer = spec.optimizer();
-  const auto seed = static_cast<uint64_t>(spec.training().seed());
-  const AdamWSettings settings = {optimizer.beta1(),         optimizer.beta2(),
-                                  optimizer.epsilon(),       optimizer.weight_decay(),
-                                  optimizer.max_grad_norm(), seed};
+  const EngineSettings settings = SettingsOf(spec);
   OCTET_ASSIGN_OR_RETURN(trainer->engine_, Engine::Create(backend, inputs.config, inputs.table,
                                                           layout, settings, &trainer->gang_));
+  if (const Shelf* shelf = trainer->engine_->shelf();
+      shelf != nullptr && trainer->gang_.rank() == 0) {
+    spdlog::info("activations are offloaded to {}", shelf->Describe());
+  }
   if (checkpoint != nullptr) {
     OCTET_RETURN_IF_ERROR(trainer->Restore(*checkpoint, progress));
   } else if (inputs.weights) {
     LoadWeights(backend, *inputs.weights, inputs.table, progress, *trainer->engine_);
   } else {
-    DrawWeights(backend, inputs.config, inputs.table, seed, *trainer->engine_);
+    DrawWeights(backend, inputs.config, inputs.table, settings.optimizer.seed, *trainer->engine_);
   }
   OCTET_RETURN_IF_ERROR(backend.Synchronize());
   // The first gathers belong to no step.
@@ -142,6 +151,7 @@ absl::StatusOr<v1::StepReport> Trainer::Step(int64_t step) {
   const Neftune neftune = Neftune::ForStep(training.neftune_alpha(), training.seed(), step);
   OCTET_ASSIGN_OR_RETURN(const StepResult result,
                          engine_->Step(dataset, samples, learning_rate, neftune));
+  overflowed_ = result.overflowed;
 
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - begin;
   v1::StepReport report = ReportOf(result, gang_.grid(), took.count(), plan_.device_bytes());

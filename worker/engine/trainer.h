@@ -26,6 +26,8 @@ class Trainer {
   Engine& engine() { return *engine_; }
 
   absl::StatusOr<v1::StepReport> Step(int64_t step);
+  // Whether the last step was skipped for gradients that a lower loss scale may yet make finite.
+  bool overflowed() const { return overflowed_; }
   Position PositionAfter(int64_t step);
   bool EvaluatesAfter(int64_t step) const;
   absl::StatusOr<double> Evaluate();
@@ -51,6 +53,7 @@ class Trainer {
   Layout layout_;
   v1::TrainingPlan plan_;
   std::unique_ptr<Engine> engine_;
+  bool overflowed_ = false;
 };
 
 }  // namespace octet

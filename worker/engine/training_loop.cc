@@ -65,10 +65,13 @@ class Loop {
     return absl::OkStatus();
   }
 
-  // Fails once too many steps in a row were not finite.
+  // Fails once too many steps in a row were not finite, unless the loss scale is finding its level.
   absl::Status CountSkips(const v1::StepReport& report) {
-    skips_ = report.skipped() ? skips_ + 1 : 0;
-    if (attempt_.output != nullptr && report.skipped()) {
+    skips_ = report.skipped() && !trainer_.overflowed() ? skips_ + 1 : 0;
+    if (attempt_.output != nullptr && trainer_.overflowed()) {
+      spdlog::info("step {} overflowed at the loss scale {} and changed nothing", report.step(),
+                   report.loss_scale());
+    } else if (attempt_.output != nullptr && report.skipped()) {
       spdlog::warn("step {} was not finite and changed nothing", report.step());
     }
     if (skips_ < std::min(kMostSkipsInARow, steps_)) return absl::OkStatus();

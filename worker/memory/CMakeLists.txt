@@ -1,1 +1,3 @@
-octet_library(octet_memory SOURCES device_activations.cc DEPS octet_model)
+octet_library(octet_memory
+  SOURCES activation_rooms.cc conveyor.cc disk_shelf.cc host_shelf.cc ring.cc saved_activations.cc
+  DEPS octet_model Threads::Threads)

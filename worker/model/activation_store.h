@@ -40,12 +40,14 @@ struct LayerGradients {
   Operand d_qkv;
 };
 
-// Where activations live between the passes. Whether they are kept or computed again is behind
-// this seam. Every tensor comes with `rows` rows.
+// What backward computes again from a layer's `input` and what it kept. Each includes the last.
+enum class Redo : uint8_t { kNothing, kNorms, kNormsAndUp, kLayer };
+
+// Where activations live between the passes. Whether they are kept, computed again or offloaded is
+// behind this seam. Every tensor comes with `rows` rows.
 class ActivationStore {
  public:
-  // Fills all of a layer's activations but `output` from its `input`.
-  using Recompute = std::function<void(const LayerActivations&)>;
+  using Recompute = std::function<void(const LayerActivations&, Redo)>;
 
   virtual ~ActivationStore() = default;
 

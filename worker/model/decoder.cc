@@ -26,9 +26,9 @@ void Decoder::Evaluate(const MicroBatch& batch, double* loss_sum) {
   head_.Run(batch, Forward(batch), loss_sum, {});
 }
 
-void Decoder::Train(const MicroBatch& batch, double* loss_sum) {
+void Decoder::Train(const MicroBatch& batch, double* loss_sum, float loss_scale) {
   const Tensor d_residual = d_residual_.FirstRows(batch.rows());
-  head_.Run(batch, Forward(batch), loss_sum, d_residual);
+  head_.Run(batch, Forward(batch), loss_sum, d_residual, loss_scale);
   for (int layer = config_.layers - 1; layer >= 0; --layer) {
     LayerBackward(layer, batch.packing, d_residual);
   }
@@ -49,11 +49,7 @@ Tensor Decoder::Forward(const MicroBatch& batch) {
 
 void Decoder::ComputeActivations(int layer, const Packing& packing, const LayerActivations& saved) {
   const LayerParameters& ids = table_.layers[layer];
-  const float epsilon = config_.norm_epsilon;
-
-  parts_.Norm(ids.attention_norm, ids.attention_norm_bias, Pass::kForward)
-      .Forward(saved.input, packing.tokens, epsilon, saved.attention_inverse_rms,
-               saved.attention_in);
+  NormForAttention(layer, packing, saved);
   parts_.Project(ids.qkv, saved.attention_in, saved.qkv);
   parts_.Rotate(ids, packing, saved);
   backend_.Attention({shape_, packing, saved.rotated, saved.attended, saved.log_sum_exp});
@@ -61,10 +57,33 @@ void Decoder::ComputeActivations(int layer, const Packing& packing, const LayerA
   parts_.Project(ids.attention_out, attended, saved.middle, saved.input);
   parts_.AddBias(ids.attention_out_bias, packing, saved.middle);
 
-  parts_.Norm(ids.mlp_norm, ids.mlp_norm_bias, Pass::kForward)
-      .Forward(saved.middle, packing.tokens, epsilon, saved.mlp_inverse_rms, saved.mlp_in);
+  NormForMlp(layer, packing, saved);
   parts_.Project(ids.gate_up, saved.mlp_in, saved.gate_up);
   parts_.Activate(ids, packing, saved);
+}
+
+void Decoder::NormForAttention(int layer, const Packing& packing, const LayerActivations& saved) {
+  const LayerParameters& ids = table_.layers[layer];
+  parts_.Norm(ids.attention_norm, ids.attention_norm_bias, Pass::kForward)
+      .Forward(saved.input, packing.tokens, config_.norm_epsilon, saved.attention_inverse_rms,
+               saved.attention_in);
+}
+
+void Decoder::NormForMlp(int layer, const Packing& packing, const LayerActivations& saved) {
+  const LayerParameters& ids = table_.layers[layer];
+  parts_.Norm(ids.mlp_norm, ids.mlp_norm_bias, Pass::kForward)
+      .Forward(saved.middle, packing.tokens, config_.norm_epsilon, saved.mlp_inverse_rms,
+               saved.mlp_in);
+}
+
+void Decoder::Recompute(int layer, const Packing& packing, const LayerActivations& saved,
+                        Redo redo) {
+  if (redo == Redo::kNothing) return;
+  if (redo == Redo::kLayer) return ComputeActivations(layer, packing, saved);
+  NormForAttention(layer, packing, saved);
+  NormForMlp(layer, packing, saved);
+  if (redo == Redo::kNormsAndUp)
+    parts_.Project(table_.layers[layer].gate_up, saved.mlp_in, saved.gate_up);
 }
 
 void Decoder::LayerBackward(int layer, const Packing& packing, const Tensor& d_residual) {
@@ -72,7 +91,7 @@ void Decoder::LayerBackward(int layer, const Packing& packing, const Tensor& d_r
   const LayerGradients room = store_.GradientsOf(layer, d_residual.rows);
   const LayerActivations saved = store_.ForBackward(
       layer, d_residual.rows,
-      [&](const LayerActivations& again) { ComputeActivations(layer, packing, again); });
+      [&](const LayerActivations& again, Redo redo) { Recompute(layer, packing, again, redo); });
 
   parts_.BiasGradient(ids.down_bias, d_residual);
   const Operand d_output = ToOperand(backend_, d_residual, room.d_output);

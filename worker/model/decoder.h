@@ -20,13 +20,17 @@ class Decoder {
 
   // Both add the micro-batch's losses to `loss_sum`, which is on the device.
   void Evaluate(const MicroBatch& batch, double* loss_sum);
-  void Train(const MicroBatch& batch, double* loss_sum);
+  // The gradients are those of the losses times `loss_scale`.
+  void Train(const MicroBatch& batch, double* loss_sum, float loss_scale);
 
  private:
   // Returns the last layer's output.
   Tensor Forward(const MicroBatch& batch);
   // All of a layer but its last product, which backward does not need.
   void ComputeActivations(int layer, const Packing& packing, const LayerActivations& saved);
+  void NormForAttention(int layer, const Packing& packing, const LayerActivations& saved);
+  void NormForMlp(int layer, const Packing& packing, const LayerActivations& saved);
+  void Recompute(int layer, const Packing& packing, const LayerActivations& saved, Redo redo);
   void LayerBackward(int layer, const Packing& packing, const Tensor& d_residual);
 
   Backend& backend_;

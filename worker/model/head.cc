@@ -29,7 +29,7 @@ Head::Head(Backend& backend, Arena& arena, const ModelConfig& config, const Para
                          table.all[table.head].rows)) {}
 
 void Head::Run(const MicroBatch& batch, const Tensor& hidden, double* loss_sum,
-               const Tensor& d_hidden) {
+               const Tensor& d_hidden, float loss_scale) {
   const bool backward = static_cast<bool>(d_hidden);
   const int64_t rows = batch.target_rows.size();
   const Tensor x = gathered_.FirstRows(rows);
@@ -49,7 +49,7 @@ void Head::Run(const MicroBatch& batch, const Tensor& hidden, double* loss_sum,
     const Tensor chunk = normed.Rows(first, logits.rows);
     Linear(backend_, {chunk}, head.operand(), logits);
     backend_.CrossEntropy({logits, config_.vocab_size, batch.labels.Rows(first, logits.rows),
-                           losses_.Rows(first, logits.rows), backward});
+                           losses_.Rows(first, logits.rows), backward, loss_scale});
     if (!backward) continue;
     LinearWeightGradient(backend_, {logits}, {chunk}, weights_.Gradient(table_.head));
     LinearInputGradient(backend_, {logits}, head.operand(), chunk);

@@ -15,8 +15,9 @@ class Head {
        WeightSource& weights, DType dtype, int64_t rows);
 
   // Adds the targets' losses to `loss_sum`, which is on the device. If `d_hidden` is present, it
-  // gets the gradient of that sum.
-  void Run(const MicroBatch& batch, const Tensor& hidden, double* loss_sum, const Tensor& d_hidden);
+  // gets the gradient of that sum times `loss_scale`.
+  void Run(const MicroBatch& batch, const Tensor& hidden, double* loss_sum, const Tensor& d_hidden,
+           float loss_scale = 1);
 
  private:
   Backend& backend_;

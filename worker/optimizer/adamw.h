@@ -4,6 +4,8 @@
 
 #include "kernels/arena.h"
 #include "kernels/backend.h"
+#include "worker/memory/arenas.h"
+#include "worker/memory/conveyor.h"
 
 namespace octet {
 
@@ -30,8 +32,9 @@ class AdamW {
     bool is_vector = false;
   };
 
-  AdamW(Backend& backend, Arena& arena, const std::vector<Target>& targets, DType moments,
-        const AdamWSettings& settings);
+  // `moments` is as in Precision. Those of matrices rest on the host if `offloaded`.
+  AdamW(Backend& backend, Timeline& timeline, Arenas& arenas, const std::vector<Target>& targets,
+        DType moments, bool offloaded, const AdamWSettings& settings);
 
   // Once, before the first update.
   void Start();
@@ -51,9 +54,23 @@ class AdamW {
     Tensor second_moment;
   };
 
+  // A run of one target's values that is updated at once.
+  struct Piece {
+    size_t index = 0;
+    int64_t begin = 0;
+    int64_t count = 0;
+  };
+
+  static std::vector<Entry> TakeEntries(Arenas& arenas, const std::vector<Target>& targets,
+                                        DType moments, bool offloaded);
+  // Each target's first is its largest.
+  std::vector<Piece> Pieces(bool firsts_only) const;
+  std::vector<Conveyor::Load> LoadsOf(const std::vector<Piece>& pieces) const;
+
   Backend& backend_;
   AdamWSettings settings_;
   std::vector<Entry> entries_;
+  Conveyor conveyor_;
   int64_t updates_ = 0;
 };
 

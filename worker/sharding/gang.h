@@ -11,9 +11,9 @@
 
 #include "common/status.h"
 #include "kernels/backend.h"
+#include "worker/memory/timeline.h"
 #include "worker/sharding/grid.h"
 #include "worker/sharding/step_timing.h"
-#include "worker/sharding/timeline.h"
 
 namespace octet {
 
@@ -25,6 +25,8 @@ bool IsCollectiveFailure(const absl::Status& status);
 class Gang {
  public:
   using Ticket = Communicator::Ticket;
+
+  static constexpr int64_t kExchangeBytes = 8 << 20;
 
   // A rank that is alone.
   explicit Gang(Backend& backend) : backend_(backend), timeline_(backend) {}
@@ -80,8 +82,6 @@ class Gang {
   void Unpack(const UnpackArgs& args) { communicator_->Unpack(args); }
 
  private:
-  static constexpr int64_t kExchangeBytes = 8 << 20;
-
   absl::Status ExchangePiece(std::string_view own, std::vector<std::string>& all);
 
   Backend& backend_;

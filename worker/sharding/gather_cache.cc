@@ -1,12 +1,13 @@
 #include "worker/sharding/gather_cache.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 namespace octet {
 
-GatherCache::GatherCache(Gang& gang, Arena& arena, int64_t slot_bytes, GatherFn gather)
-    : gang_(gang), gather_(std::move(gather)) {
+GatherCache::GatherCache(Arena& arena, int64_t slot_bytes, GatherFn gather)
+    : gather_(std::move(gather)) {
   for (Slot& slot : slots_) slot.room = arena.TakeBytes(slot_bytes);
 }
 
@@ -24,7 +25,7 @@ void* GatherCache::Use(ParameterId id) {
   ++next_;
   Slot& slot = *Find(id);
   slot.last_use = ++uses_;
-  gang_.Await(slot.gathered);
+  if (slot.arrival) std::exchange(slot.arrival, {})();
   return slot.room;
 }
 
@@ -40,11 +41,8 @@ void GatherCache::Prefetch() {
     Slot& slot = *std::ranges::min_element(slots_, {}, [&](const Slot& each) {
       return std::pair(std::ranges::count(coming, each.id) > 0, each.last_use);
     });
-    // Ops may still be reading what the slot held.
-    gang_.FollowBackend();
-    gather_(id, slot.room);
+    slot.arrival = gather_(id, slot.room);
     slot.id = id;
-    slot.gathered = gang_.Mark();
   }
 }
 

@@ -6,21 +6,22 @@
 
 #include "kernels/arena.h"
 #include "worker/model/parameters.h"
-#include "worker/sharding/gang.h"
 
 namespace octet {
 
-// Room for a few whole matrices, which are gathered ahead of their use. It learns the order of
-// uses from the first micro-batch, and so knows nothing of the model.
+// Room for a few whole matrices, which come from other ranks or the host ahead of their use. It
+// learns the order of uses from the first micro-batch, and so knows nothing of the model.
 class GatherCache {
  public:
-  // Queues the transfers that fill `room` with a matrix.
-  using GatherFn = std::function<void(ParameterId id, void* room)>;
+  // Makes later ops wait for a matrix.
+  using Arrival = std::function<void()>;
+  // Queues the transfers that fill `room` with a matrix, to start after the ops so far.
+  using GatherFn = std::function<Arrival(ParameterId id, void* room)>;
 
   // The one in use, and those on their way.
   static constexpr size_t kSlots = 4;
 
-  GatherCache(Gang& gang, Arena& arena, int64_t slot_bytes, GatherFn gather);
+  GatherCache(Arena& arena, int64_t slot_bytes, GatherFn gather);
 
   void BeginMicroBatch();
   // The matrix, for the ops that are called before the next Use.
@@ -32,14 +33,13 @@ class GatherCache {
   struct Slot {
     void* room = nullptr;
     ParameterId id = kNoParameter;
-    Gang::Ticket gathered = 0;
+    Arrival arrival;
     int64_t last_use = 0;
   };
 
   void Prefetch();
   Slot* Find(ParameterId id);
 
-  Gang& gang_;
   GatherFn gather_;
   std::array<Slot, kSlots> slots_;
   std::vector<ParameterId> order_;

@@ -13,8 +13,13 @@ void ChooseFormats(const Precision& precision, bool is_matrix, Placement& placem
   placement.working =
       placement.fp8 && (sends_fp8 || !weights_travel) ? DType::kE4M3 : precision.activations;
   placement.weight_format = sends_fp8 && weights_travel ? DType::kE4M3 : placement.working;
+  placement.gradient = precision.gradients;
+  // The embedding and the head add to their gradient in place, in a format that products write.
+  if (!is_matrix && precision.activations == DType::kF16) placement.gradient = DType::kF32;
+  if (!is_matrix && IsFp8(placement.gradient)) placement.gradient = DType::kBF16;
   // Nothing travels wider than it is stored.
-  const DType wide = precision.communication == DType::kF32 ? precision.gradients : DType::kBF16;
+  const bool is_fp32 = precision.communication == DType::kF32 && placement.gradient == DType::kF32;
+  const DType wide = is_fp32 ? DType::kF32 : DType::kBF16;
   placement.gradient_format = sends_fp8 ? DType::kE4M3 : wide;
 }
 
@@ -27,7 +32,8 @@ Shard Placement::ShardIn(const Tensor& tensor, Depth from, Depth to) const {
 }
 
 Placements::Placements(const ParameterTable& table, const Precision& formats,
-                       const Sharding& sharding, const Grid& shape, int rank)
+                       const Sharding& sharding, const Grid& shape, int rank,
+                       const Offload& offload)
     : precision(formats), grid(shape) {
   const auto effective = [&](Depth depth) { return grid.Shards(depth) == 1 ? kWhole : depth; };
   for (const Parameter& parameter : table.all) {
@@ -45,6 +51,8 @@ Placements::Placements(const ParameterTable& table, const Precision& formats,
                           is_matrix ? effective(sharding.gradients) : kWhole,
                           effective(sharding.optimizer)};
       ChooseFormats(precision, is_matrix, placement);
+      placement.offloads_working = is_matrix && offload.weights;
+      placement.offloads_master = offload.optimizer;
     }
     all.push_back(placement);
   }

@@ -24,6 +24,12 @@ struct Placement {
   // Of the copy that is updated, and of the one that is gathered and lent.
   DType master = DType::kF32;
   DType working = DType::kF32;
+  // Of the sum over micro-batches.
+  DType gradient = DType::kF32;
+  // Whether the working copy with the gradient, and a master that is apart from it, rest on the
+  // host.
+  bool offloads_working = false;
+  bool offloads_master = false;
   // Between ranks.
   DType weight_format = DType::kF32;
   DType gradient_format = DType::kF32;
@@ -37,12 +43,20 @@ struct Placement {
   Shard ShardIn(const Tensor& tensor, Depth from, Depth to) const;
 };
 
+// Which training state rests in host memory.
+struct Offload {
+  // The moments, and the weights that only the optimizer reads.
+  bool optimizer = false;
+  // The layers' matrices as products read them, and their gradients.
+  bool weights = false;
+};
+
 // A strategy applied to a model. Vectors are few, and stay whole and FP32. The embedding and the
 // head are the largest tensors and would need room of their own to be gathered into, so only their
 // optimizer state is sharded; they never travel in FP8.
 struct Placements {
   Placements(const ParameterTable& table, const Precision& formats, const Sharding& sharding,
-             const Grid& shape, int rank);
+             const Grid& shape, int rank, const Offload& offload = {});
 
   // The most bytes that one tensor has as it travels.
   int64_t LargestMessageBytes() const;

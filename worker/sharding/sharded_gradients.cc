@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "kernels/random.h"
+
 namespace octet {
 namespace {
 
@@ -16,50 +18,107 @@ int64_t VectorValues(const Placements& placements) {
   return Resharder::Padded(placements.grid, values);
 }
 
+// FP16 products write no BF16.
+bool IsNarrow(const Placement& placement, const Precision& precision) {
+  return IsFp8(placement.gradient) ||
+         (precision.activations == DType::kF16 && placement.gradient != DType::kF32);
+}
+
+// Collectives reach a shard on the host where it lies.
+bool IsConveyed(const Placement& placement) {
+  return placement.offloads_working && placement.depths.gradients == kWhole;
+}
+
 }  // namespace
 
-ShardedGradients::ShardedGradients(Backend& backend, Gang& gang, Resharder& resharder, Arena& arena,
-                                   const Placements& placements)
+ShardedGradients::ShardedGradients(Backend& backend, Gang& gang, Resharder& resharder,
+                                   Arenas& arenas, const Placements& placements)
     : backend_(backend),
       gang_(gang),
       resharder_(resharder),
       placements_(placements),
-      vectors_(arena.Take(DType::kF32, 1, VectorValues(placements))) {
+      vectors_(
+          arenas.Labelled(kGradientsPart).device.Take(DType::kF32, 1, VectorValues(placements))),
+      entries_(TakeEntries(arenas, placements, vectors_)),
+      slots_(placements.grid.ranks() == 1 ? 1 : 3),
+      conveyor_(backend, gang.timeline(), arenas.Labelled(kBuffersPart).device, Loads()) {
   const Precision& precision = placements.precision;
-  int64_t vector_offset = 0;
   int64_t slot_values = 0;
   for (const Placement& placement : placements.all) {
+    if (placement.depths.gradients != kWhole || IsNarrow(placement, precision))
+      slot_values = std::max(slot_values, placement.padded);
+  }
+  // Nothing accumulates in a slot, so it need not be wider than what is sent from it.
+  const bool is_fp32 =
+      precision.activations == DType::kF16 ||
+      (precision.communication == DType::kF32 && precision.gradients == DType::kF32);
+  for (Slot& slot : slots_)
+    slot.room = arenas.device.Take(is_fp32 ? DType::kF32 : DType::kBF16, 1, slot_values);
+}
+
+std::vector<ShardedGradients::Entry> ShardedGradients::TakeEntries(Arenas& arenas,
+                                                                   const Placements& placements,
+                                                                   const Tensor& vectors) {
+  std::vector<Entry> entries;
+  int64_t vector_offset = 0;
+  for (const Placement& placement : placements.all) {
     if (placement.is_vector) {
-      entries_.push_back({vectors_.Values(vector_offset, placement.size())});
+      entries.push_back({vectors.Values(vector_offset, placement.size())});
       vector_offset += RoundUp(placement.size(), kVectorMultiple);
       continue;
     }
-    const Depth depth = placement.depths.gradients;
-    entries_.push_back(
-        {arena.Take(precision.gradients, 1, placement.padded / placements.grid.Shards(depth))});
-    if (depth != kWhole) slot_values = std::max(slot_values, placement.padded);
+    Arena& arena = arenas.On(placement.offloads_working);
+    const DType dtype = placement.gradient;
+    const int64_t count = placement.padded / placements.grid.Shards(placement.depths.gradients);
+    entries.push_back(
+        {IsFp8(dtype) ? arena.TakeScaled(dtype, count) : arena.Take(dtype, 1, count)});
   }
-  // Nothing accumulates in a slot, so it need not be wider than what is sent from it.
-  const DType dtype = precision.communication == DType::kF32 ? precision.gradients : DType::kBF16;
-  for (Slot& slot : slots_) slot.room = arena.Take(dtype, 1, slot_values);
+  return entries;
+}
+
+std::vector<Conveyor::Load> ShardedGradients::Loads() const {
+  std::vector<Conveyor::Load> loads;
+  for (ParameterId id = std::ssize(entries_) - 1; id >= 0; --id) {
+    const Placement& placement = placements_.all[id];
+    if (!IsConveyed(placement)) continue;
+    const bool ends_in_slot =
+        last_micro_batch_ && !gang_.alone() && IsNarrow(placement, placements_.precision);
+    loads.push_back({{entries_[id].sum, entries_[id].has_sum, !ends_in_slot}});
+  }
+  return loads;
+}
+
+Tensor ShardedGradients::Fetch(ParameterId id) {
+  return IsConveyed(placements_.all[id]) ? conveyor_.Take().front() : entries_[id].sum;
+}
+
+void ShardedGradients::PutBack(ParameterId id) {
+  if (IsConveyed(placements_.all[id])) conveyor_.Release();
 }
 
 void ShardedGradients::Start() { backend_.Zero(vectors_); }
 
-void ShardedGradients::BeginStep() {
+void ShardedGradients::BeginStep(uint64_t key) {
+  key_ = key;
   for (Entry& entry : entries_) entry.has_sum = false;
+}
+
+void ShardedGradients::BeginMicroBatch(bool last) {
+  last_micro_batch_ = last;
+  key_ = RandomBits(key_, entries_.size());
+  conveyor_.Start(Loads());
 }
 
 GradientSink ShardedGradients::Sink(ParameterId id) {
   const Placement& placement = placements_.all[id];
   Entry& entry = entries_[id];
   GradientSink sink;
-  if (placement.depths.gradients == kWhole) {
-    sink = {entry.sum, std::exchange(entry.has_sum, true)};
+  if (placement.depths.gradients == kWhole && !IsNarrow(placement, placements_.precision)) {
+    sink = {Fetch(id), std::exchange(entry.has_sum, true)};
   } else {
     sink.accumulate = entry.slot != nullptr;
     if (entry.slot == nullptr) entry.slot = &slots_[next_slot_++ % slots_.size()];
-    gang_.Await(entry.slot->free);
+    Settle(*entry.slot);
     sink.tensor = entry.slot->room;
   }
   if (!sink.accumulate && placement.padded > placement.size()) {
@@ -71,16 +130,52 @@ GradientSink ShardedGradients::Sink(ParameterId id) {
 void ShardedGradients::MarkFinal(ParameterId id) {
   const Placement& placement = placements_.all[id];
   Entry& entry = entries_[id];
-  if (gang_.alone() || placement.is_vector) return;
-  if (entry.slot == nullptr && !last_micro_batch_) return;
+  Slot* slot = std::exchange(entry.slot, nullptr);
+  if (IsNarrow(placement, placements_.precision)) return AddToNarrowSum(id, *slot);
+  if (IsConveyed(placement)) return PutBack(id);
+  if (gang_.alone() || placement.is_vector || (slot == nullptr && !last_micro_batch_)) return;
   gang_.FollowBackend();
-  if (Slot* slot = std::exchange(entry.slot, nullptr)) {
+  if (slot != nullptr) {
     resharder_.Reduce(slot->room.Values(0, placement.padded), kWhole,
                       {entry.sum, std::exchange(entry.has_sum, true)}, placement.depths.gradients,
                       placement.gradient_format);
     slot->free = gang_.Mark();
   }
   if (last_micro_batch_) FinishSum(entry.sum, placement.depths, placement.gradient_format);
+}
+
+// Transfers work in the slot, and their result is rounded into the sum once they are done.
+void ShardedGradients::AddToNarrowSum(ParameterId id, Slot& slot) {
+  const Placement& placement = placements_.all[id];
+  const Sharding& depths = placement.depths;
+  const bool has_sum = std::exchange(entries_[id].has_sum, true);
+  const auto key_at = [&](Depth depth) {
+    return KeyFrom(RandomBits(key_, id), depth == kWhole ? 0 : placement.offsets[depth]);
+  };
+  const Tensor terms = slot.room.Values(0, placement.padded);
+  const Tensor own = resharder_.Own(terms, kWhole, depths.gradients);
+  const bool finishes = last_micro_batch_ && !gang_.alone();
+  const bool travels = finishes || depths.gradients != kWhole;
+
+  const Tensor near = Fetch(id);
+  if (!travels) backend_.AddStored({terms, near, has_sum, key_at(kWhole)});
+  if (finishes && has_sum) backend_.AddStored({near, own, true, ~key_at(depths.gradients)});
+  PutBack(id);
+  if (!travels) return;
+
+  gang_.FollowBackend();
+  resharder_.Reduce(terms, kWhole, {own}, depths.gradients, placement.gradient_format);
+  if (finishes) FinishSum(own, depths, placement.gradient_format);
+  const Depth depth = finishes ? depths.optimizer : depths.gradients;
+  slot.free = gang_.Mark();
+  slot.pending = {resharder_.Own(own, depths.gradients, depth),
+                  resharder_.Own(entries_[id].sum, depths.gradients, depth), has_sum && !finishes,
+                  key_at(depth)};
+}
+
+void ShardedGradients::Settle(Slot& slot) {
+  gang_.Await(slot.free);
+  if (slot.pending) backend_.AddStored(*std::exchange(slot.pending, {}));
 }
 
 void ShardedGradients::FinishSum(const Tensor& sum, const Sharding& depths, DType format) {
@@ -92,9 +187,16 @@ void ShardedGradients::FinishSum(const Tensor& sum, const Sharding& depths, DTyp
 }
 
 void ShardedGradients::EndStep() {
+  conveyor_.Finish();
   if (gang_.alone()) return;
   gang_.FollowBackend();
+  for (ParameterId id = 0; id < std::ssize(entries_); ++id) {
+    const Placement& placement = placements_.all[id];
+    if (!IsConveyed(placement) || IsNarrow(placement, placements_.precision)) continue;
+    FinishSum(entries_[id].sum, placement.depths, placement.gradient_format);
+  }
   FinishSum(vectors_, {}, DType::kF32);
+  for (Slot& slot : slots_) Settle(slot);
   gang_.Await(finished_);
 }
 

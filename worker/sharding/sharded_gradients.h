@@ -1,8 +1,11 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <vector>
 
+#include "worker/memory/arenas.h"
+#include "worker/memory/conveyor.h"
 #include "worker/model/parameters.h"
 #include "worker/sharding/placement.h"
 #include "worker/sharding/resharder.h"
@@ -14,13 +17,14 @@ namespace octet {
 // it is summed only as deep as it rests, and the remaining way once, after the last.
 class ShardedGradients {
  public:
-  ShardedGradients(Backend& backend, Gang& gang, Resharder& resharder, Arena& arena,
+  ShardedGradients(Backend& backend, Gang& gang, Resharder& resharder, Arenas& arenas,
                    const Placements& placements);
 
   // Once, when there is memory.
   void Start();
-  void BeginStep();
-  void BeginMicroBatch(bool last) { last_micro_batch_ = last; }
+  // `key` is for rounding into narrow sums.
+  void BeginStep(uint64_t key);
+  void BeginMicroBatch(bool last);
   GradientSink Sink(ParameterId id);
   void MarkFinal(ParameterId id);
   // Later ops see the sums.
@@ -30,10 +34,13 @@ class ShardedGradients {
   Shard Sum(ParameterId id, Depth depth) const;
 
  private:
-  // Room for one micro-batch's whole gradient of a matrix whose sum rests sharded.
+  // Room for one micro-batch's whole gradient of a matrix whose sum rests sharded, or in a
+  // format that no product writes.
   struct Slot {
     Tensor room;
     Gang::Ticket free = 0;
+    // Takes the result of its transfers to a narrow sum.
+    std::optional<AddStoredArgs> pending;
   };
   struct Entry {
     Tensor sum;
@@ -43,20 +50,31 @@ class ShardedGradients {
     Slot* slot = nullptr;
   };
 
+  static std::vector<Entry> TakeEntries(Arenas& arenas, const Placements& placements,
+                                        const Tensor& vectors);
+  // Of the sums that rest whole on the host, in the order of backward.
+  std::vector<Conveyor::Load> Loads() const;
+  // The sum, fetched if it is one of those. PutBack follows.
+  Tensor Fetch(ParameterId id);
+  void PutBack(ParameterId id);
+  void AddToNarrowSum(ParameterId id, Slot& slot);
+  void Settle(Slot& slot);
   void FinishSum(const Tensor& sum, const Sharding& depths, DType format);
 
   Backend& backend_;
   Gang& gang_;
   Resharder& resharder_;
   const Placements& placements_;
-  std::vector<Entry> entries_;
   // The gradients of all vectors, which travel as one.
   Tensor vectors_;
+  std::vector<Entry> entries_;
   // Backward waits when this many are on their way.
-  std::array<Slot, 3> slots_;
+  std::vector<Slot> slots_;
   size_t next_slot_ = 0;
   bool last_micro_batch_ = true;
+  uint64_t key_ = 0;
   Gang::Ticket finished_ = 0;
+  Conveyor conveyor_;
 };
 
 }  // namespace octet

@@ -10,10 +10,14 @@ int CountFp8(const Placements& placements) {
   return static_cast<int>(std::ranges::count_if(placements.all, &Placement::fp8));
 }
 
+bool IsAtHand(const Placement& placement) {
+  return placement.depths.weights == kWhole && !placement.offloads_working;
+}
+
 int64_t LargestGatheredBytes(const Placements& placements) {
   int64_t bytes = 0;
   for (const Placement& placement : placements.all) {
-    if (placement.depths.weights == kWhole) continue;
+    if (IsAtHand(placement)) continue;
     bytes = std::max(bytes, placement.padded * SizeOf(placement.working));
   }
   return bytes;
@@ -35,50 +39,52 @@ bool IsCastInShards(const Placement& placement) {
 
 }  // namespace
 
-ShardedWeights::ShardedWeights(Backend& backend, Gang& gang, Arena& arena,
+ShardedWeights::ShardedWeights(Backend& backend, Gang& gang, Arenas& arenas,
                                const ParameterTable& table, Placements placements,
                                int transposed_layers)
     : backend_(backend),
       gang_(gang),
       placements_(std::move(placements)),
-      resharder_(gang, placements_.grid, arena, placements_.LargestMessageBytes()),
-      gradients_(backend, gang, resharder_, arena, placements_),
-      cache_(gang, arena, LargestGatheredBytes(placements_),
-             [this](ParameterId id, void* room) { GatherWhole(id, room); }),
-      scales_(backend, arena, CountFp8(placements_), DType::kE4M3,
+      resharder_(gang, placements_.grid, arenas.Labelled(kBuffersPart).device,
+                 placements_.LargestMessageBytes()),
+      gradients_(backend, gang, resharder_, arenas, placements_),
+      cache_(arenas.Labelled(kBuffersPart).device, LargestGatheredBytes(placements_),
+             [this](ParameterId id, void* room) { return GatherWhole(id, room); }),
+      scales_(backend, arenas.device, CountFp8(placements_), DType::kE4M3,
               WithCurrentScaling(placements_.precision.recipe)) {
   const int64_t kept_transposed =
       CountFp8(placements_) / std::ssize(table.layers) * transposed_layers;
+  Arena& arena = arenas.Labelled(kWeightsPart).device;
   int scale = 0;
   int64_t largest_cast = 0;
   int64_t largest_transposed = 0;
   for (const Placement& placement : placements_.all) {
-    Entry& entry = entries_.emplace_back(TakeEntry(arena, placement));
+    Entry& entry = entries_.emplace_back(TakeEntry(arenas, placement));
     if (!placement.fp8) continue;
     entry.scale = scale++;
     if (!IsFp8(placement.working)) largest_cast = std::max(largest_cast, placement.size());
-    if (entry.scale < kept_transposed && IsFp8(placement.working) &&
-        placement.depths.weights == kWhole) {
+    if (entry.scale < kept_transposed && IsFp8(placement.working) && IsAtHand(placement)) {
       entry.transposed = arena.Take(DType::kE4M3, placement.cols, placement.rows);
     } else {
       largest_transposed = std::max(largest_transposed, placement.size());
     }
   }
+  arenas.Labelled(kBuffersPart);
   cast_room_ = arena.Take(DType::kE4M3, 1, largest_cast);
   transpose_room_ = arena.Take(DType::kE4M3, 1, largest_transposed);
 }
 
-ShardedWeights::Entry ShardedWeights::TakeEntry(Arena& arena, const Placement& placement) const {
+ShardedWeights::Entry ShardedWeights::TakeEntry(Arenas& arenas, const Placement& placement) const {
   const Sharding& depths = placement.depths;
-  const auto take = [&](DType dtype, Depth depth) {
-    return arena.Take(dtype, 1, placement.padded / placements_.grid.Shards(depth));
+  const auto take = [&](DType dtype, Depth depth, bool on_host) {
+    return arenas.On(on_host).Take(dtype, 1, placement.padded / placements_.grid.Shards(depth));
   };
-  Entry entry = {.working = take(placement.working, depths.weights)};
+  Entry entry = {.working = take(placement.working, depths.weights, placement.offloads_working)};
   // A gather that rounds writes over this rank's own values too, which the master cannot bear.
   const bool is_rounded =
       placement.weight_format != placement.working && depths.weights != depths.optimizer;
   entry.is_cast = placement.master != placement.working || is_rounded;
-  entry.master = entry.is_cast ? take(placement.master, depths.optimizer)
+  entry.master = entry.is_cast ? take(placement.master, depths.optimizer, placement.offloads_master)
                                : resharder_.Own(entry.working, depths.weights, depths.optimizer);
   return entry;
 }
@@ -92,17 +98,12 @@ Shard ShardedWeights::Master(ParameterId id, Depth depth) const {
   return placement(id).ShardIn(entries_[id].master, placement(id).depths.optimizer, depth);
 }
 
-void ShardedWeights::BeginMicroBatch(bool last) {
-  gradients_.BeginMicroBatch(last);
-  cache_.BeginMicroBatch();
-}
-
 Operand ShardedWeights::Borrow(ParameterId id, Pass pass) {
   const Placement& place = placement(id);
   Entry& entry = entries_[id];
   gang_.Await(entry.gathered);
   Tensor values = place.Shaped(entry.working);
-  if (place.depths.weights != kWhole) values.data = cache_.Use(id);
+  if (!IsAtHand(place)) values = {cache_.Use(id), values.dtype, place.rows, place.cols};
   if (!place.fp8) return {values};
 
   Tensor transposed = entry.transposed;
@@ -121,10 +122,20 @@ Operand ShardedWeights::Borrow(ParameterId id, Pass pass) {
   return scales_.Bind(entry.scale, {values, transposed});
 }
 
-void ShardedWeights::GatherWhole(ParameterId id, void* room) {
+// Collectives read a shard on the host where it lies.
+GatherCache::Arrival ShardedWeights::GatherWhole(ParameterId id, void* room) {
   const Placement& place = placement(id);
-  resharder_.Gather(entries_[id].working, place.depths.weights,
-                    {room, place.working, 1, place.padded}, kWhole, place.weight_format);
+  const Entry& entry = entries_[id];
+  if (place.depths.weights == kWhole) {
+    gang_.Await(entry.gathered);
+    const Fence fence =
+        backend_.Copy({Direction::kToDevice, room, entry.working.data, entry.working.bytes()});
+    return [this, fence] { gang_.timeline().AwaitCopy(fence); };
+  }
+  gang_.FollowBackend();
+  resharder_.Gather(entry.working, place.depths.weights, {room, place.working, 1, place.padded},
+                    kWhole, place.weight_format);
+  return [this, ticket = gang_.Mark()] { gang_.Await(ticket); };
 }
 
 void ShardedWeights::Cast(ParameterId id, bool fit_scale) {

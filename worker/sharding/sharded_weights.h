@@ -11,13 +11,13 @@ namespace octet {
 
 // A rank's weights and gradients under any strategy. After an update the rank casts its shard of
 // the master to the format that products take, and that working copy is gathered as far as it
-// rests; the remaining way it is gathered for each use. A rank that is alone copies nothing but
-// for that cast. The model may hold one of the layers' matrices at a time.
+// rests; the remaining way it is gathered, or fetched from the host, for each use. A rank that is
+// alone copies nothing but for that cast. The model may hold one of the layers' matrices at a time.
 class ShardedWeights final : public WeightSource {
  public:
   // In FP8, the first `transposed_layers` layers also keep their matrices transposed, for backward,
-  // if they rest whole. The others are transposed at each use.
-  ShardedWeights(Backend& backend, Gang& gang, Arena& arena, const ParameterTable& table,
+  // if they rest whole on the device. The others are transposed at each use.
+  ShardedWeights(Backend& backend, Gang& gang, Arenas& arenas, const ParameterTable& table,
                  Placements placements, int transposed_layers);
 
   Operand Borrow(ParameterId id, Pass pass) override;
@@ -35,8 +35,7 @@ class ShardedWeights final : public WeightSource {
 
   // Once, when there is memory: makes the weights zero.
   void Start();
-  // `last`: of a training step.
-  void BeginMicroBatch(bool last);
+  void BeginMicroBatch() { cache_.BeginMicroBatch(); }
   // The gathers that it starts run beside the next forward pass.
   absl::Status RefreshWorkingCopies();
 
@@ -53,10 +52,10 @@ class ShardedWeights final : public WeightSource {
     bool transposed_is_stale = false;
   };
 
-  Entry TakeEntry(Arena& arena, const Placement& placement) const;
+  Entry TakeEntry(Arenas& arenas, const Placement& placement) const;
   void Cast(ParameterId id, bool fit_scale);
   absl::Status FitSharedScales();
-  void GatherWhole(ParameterId id, void* room);
+  GatherCache::Arrival GatherWhole(ParameterId id, void* room);
 
   Backend& backend_;
   Gang& gang_;

@@ -27,7 +27,7 @@ StepTiming AnalyseStep(const Grid& grid, std::vector<RankSeconds> ranks,
                        const std::vector<std::vector<float>>& durations) {
   // The step lasts as long as its busiest rank works and waits.
   const auto busiest = std::ranges::max_element(
-      ranks, {}, [](const RankSeconds& rank) { return rank.compute + rank.data; });
+      ranks, {}, [](const RankSeconds& rank) { return rank.compute + rank.data + rank.offload; });
   const int rank = static_cast<int>(busiest - ranks.begin());
 
   StepTiming timing;
@@ -52,6 +52,7 @@ StepTiming AnalyseStep(const Grid& grid, std::vector<RankSeconds> ranks,
   timing.straggler =
       waited_for_others + std::max(0.0, busiest->compute - LowerMedianCompute(ranks));
   timing.data = busiest->data;
+  timing.offload = busiest->offload;
   timing.ranks = std::move(ranks);
   return timing;
 }

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "worker/memory/timeline.h"
 #include "worker/sharding/grid.h"
-#include "worker/sharding/timeline.h"
 
 namespace octet {
 
@@ -25,6 +25,7 @@ struct StepTiming {
   double network = 0;
   double straggler = 0;
   double data = 0;
+  double offload = 0;
   std::vector<RankSeconds> ranks;
   // Summed by collective and group, without the wait for late ranks.
   std::vector<Transfer> transfers;

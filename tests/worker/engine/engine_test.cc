@@ -9,28 +9,6 @@
 namespace octet::testing {
 namespace {
 
-// Between them, these run every op.
-constexpr const char* kArchitectures[] = {"qwen2", "qwen3", "phi3", "gpt2"};
-
-Backend& Cpu() {
-  static const std::unique_ptr<Backend> backend = MakeCpuBackend(1);
-  return *backend;
-}
-
-Layout Holding(int64_t tokens, const Precision& precision = {}) {
-  return {precision, tokens, 64, static_cast<int>(tokens)};
-}
-
-double RelativeDistance(const std::vector<float>& actual, const std::vector<float>& expected) {
-  double error = 0;
-  double norm = 0;
-  for (size_t i = 0; i < expected.size(); ++i) {
-    error += std::pow(actual[i] - expected[i], 2);
-    norm += std::pow(expected[i], 2);
-  }
-  return std::sqrt(error / norm);
-}
-
 // `tokens` with the one at `position` as the only target.
 Samples::Row OnlyTarget(const std::vector<int32_t>& tokens, size_t position) {
   Samples::Row row = {tokens, std::vector<int32_t>(tokens.size(), kIgnoredLabel)};
@@ -156,25 +134,6 @@ TEST(Engine, TokenIdsPast16BitsTrainTheirOwnRows) {
   EXPECT_EQ(std::count_if(gradient.begin(), gradient.end(), is_set), config.hidden_size);
 }
 
-TEST(Engine, RecomputingAndTransposingAtEachUseChangeNoBit) {
-  for (const char* family : kArchitectures) {
-    SCOPED_TRACE(family);
-    const Samples samples = Samples::Golden(family);
-    for (const Precision& precision : {Precision{}, Bf16(), Fp8(false), Fp8(true)}) {
-      Layout roomy = Holding(256, precision);
-      roomy.transposed_layers = 2;
-      Layout tight = Holding(256, precision);
-      tight.recomputed_layers = 1;
-      const Rig kept(Cpu(), family, roomy);
-      const Rig recomputed(Cpu(), family, tight);
-      for (int step = 0; step < 3; ++step) {
-        EXPECT_EQ(kept.Step(samples, 1e-3).loss, recomputed.Step(samples, 1e-3).loss);
-      }
-      EXPECT_EQ(kept.Weights(), recomputed.Weights());
-    }
-  }
-}
-
 TEST(Engine, EvaluationLeavesFp8TrainingAsItWas) {
   const Samples samples = Samples::Random({9, 30}, 100);
   const Rig plain(Cpu(), "qwen2", Holding(256, Fp8()));
@@ -185,20 +144,6 @@ TEST(Engine, EvaluationLeavesFp8TrainingAsItWas) {
   }
 }
 
-// What holds on both back ends.
-class OnDevice : public ::testing::TestWithParam<std::string> {
- protected:
-  void SetUp() override {
-    auto opened = GetParam() == "cpu" ? MakeCpuBackend(1) : OpenCudaBackend({});
-    if (!opened.ok()) GTEST_SKIP() << opened.status().message();
-    backend_ = *std::move(opened);
-  }
-
-  Backend& backend() { return *backend_; }
-
- private:
-  std::unique_ptr<Backend> backend_;
-};
 INSTANTIATE_TEST_SUITE_P(Engine, OnDevice, ::testing::Values("cpu", "cuda"),
                          [](const auto& info) { return info.param; });
 
@@ -216,26 +161,6 @@ TEST_P(OnDevice, GradientsInNarrowFormatsErrAtMostTwiceAsMuchAsPyTorchs) {
         EXPECT_LT(RelativeDistance(rig.Gradients(), exact.Gradients()),
                   2 * peers[precision.fp8 ? 1 : 0]);
       }
-    }
-  }
-}
-
-TEST_P(OnDevice, UpdatesBelowALastPlaceAddUpInEveryStorageFormat) {
-  constexpr int64_t kCount = 1 << 14;
-  for (const DType weights : {DType::kF32, DType::kBF16}) {
-    for (const DType moments : {DType::kF32, DType::kBF16}) {
-      const DeviceMemory memory = backend().Allocate(16 * kCount).value();
-      Arena arena(memory.get());
-      const AdamW::Target target = {arena.Take(weights, 1, kCount), arena.Take(moments, 1, kCount)};
-      std::vector<float> values(kCount, 1);
-      UploadFloats(backend(), values, target.weight);
-      UploadFloats(backend(), values, target.gradient);
-      AdamW optimizer(backend(), arena, {target}, moments, {});
-      optimizer.Start();
-      for (int step = 0; step < 1000; ++step) optimizer.Update(1e-6, 0.3, 1);
-      ASSERT_OK(DownloadFloats(backend(), target.weight, values));
-      // A BF16 weight falls by 2^-8 about 0.26 times, so the mean's deviation is 1.6e-5.
-      EXPECT_NEAR(std::accumulate(values.begin(), values.end(), 0.0) / kCount, 0.999, 6e-5);
     }
   }
 }

@@ -1,28 +1,22 @@
-#include "worker/engine/planner.h"
+#include "worker/planner/planner.h"
+
+#include <google/protobuf/text_format.h>
 
 #include <numeric>
 
+#include "common/spec/size.h"
 #include "common/spec/spec.h"
-#include "kernels/cpu/backend.h"
-#include "kernels/profiler.h"
 #include "tests/worker/engine/rig.h"
 #include "worker/data/synthetic.h"
+#include "worker/planner/budget.h"
+#include "worker/planner/cards.h"
 
 namespace octet::testing {
 namespace {
 
-const DeviceInfo kH100 = {"H100", 90, int64_t{78} << 30};
-const DeviceInfo kA100 = {"A100", 80, int64_t{78} << 30};
-
-// The CPU, claiming to be a GPU. Planning runs no op.
-class Pretender final : public Profiler {
- public:
-  Pretender(Backend& cpu, DeviceInfo device) : Profiler(cpu), device_(std::move(device)) {}
-  const DeviceInfo& device() const override { return device_; }
-
- private:
-  DeviceInfo device_;
-};
+constexpr int64_t kGiB = int64_t{1} << 30;
+const DeviceInfo kH100 = {"H100", 90, 78 * kGiB};
+const DeviceInfo kA100 = {"A100", 80, 78 * kGiB};
 
 ModelConfig Model(int64_t hidden, int64_t mlp, int layers) {
   return {.vocab_size = 32000,
@@ -34,32 +28,42 @@ ModelConfig Model(int64_t hidden, int64_t mlp, int layers) {
           .head_dim = 128};
 }
 
-// For steps of 32 samples of 2,048 tokens.
+// For steps of `count` samples of 2,048 tokens, on a host with 128 GiB. `settings` is a JobSpec.
 absl::StatusOr<Layout> Plan(const ModelConfig& config, const DeviceInfo& device,
-                            const std::string& compute = "auto") {
+                            const std::string& settings = "", int count = 32) {
   v1::JobSpec spec;
-  spec.mutable_precision()->set_compute(compute);
-  const SyntheticDataset dataset(32, 2048, config.vocab_size, 0);
-  std::vector<int64_t> samples(32);
+  EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(settings, &spec));
+  spec = WithDefaults(spec);
+  const SyntheticDataset dataset(count, 2048, config.vocab_size, 0);
+  std::vector<int64_t> samples(count);
   std::iota(samples.begin(), samples.end(), 0);
-  const std::unique_ptr<Backend> cpu = MakeCpuBackend(1);
-  Pretender backend(*cpu, device);
+  ImaginedGpu backend(Cpu(), device);
   const ParameterTable table(config);
-  auto layout =
-      PlanLayout(WithDefaults(spec), config, table, {dataset, samples, 65536, 32, 2048}, backend);
+  const PlanRequest request = {config,
+                               table,
+                               {dataset, samples, count * 2048, count, 2048},
+                               backend,
+                               {.host_free_bytes = 128 * kGiB,
+                                .disk = {spec.memory().offload().has_dir() ? 999 * kGiB : 0, 2e9}}};
+  auto layout = PlanLayout(spec, request);
   if (layout.ok()) {
-    EXPECT_LE(Engine::PlannedBytes(backend, config, table, *layout), device.free_bytes);
+    const Footprint needs = Budget(spec, request).Measure(*layout);
+    EXPECT_LE(Sum(needs.device),
+              ParseSize(spec.memory().limit()).value_or(device.free_bytes + kContextBytes));
+    EXPECT_LE(Sum(needs.host), ParseSize(spec.memory().host_limit()).value_or(128 * kGiB));
   }
   return layout;
 }
 
 TEST(Planner, Fp8IsRefusedByNameOnACardWithoutIt) {
-  EXPECT_REFUSED(Plan(Model(2048, 8192, 16), kA100, "fp8"), "A100", "FP8", "bf16");
+  EXPECT_REFUSED(Plan(Model(2048, 8192, 16), kA100, "precision { compute: 'fp8' }"), "A100", "FP8",
+                 "bf16");
   EXPECT_FALSE(Plan(Model(2048, 8192, 16), kA100).value().precision.fp8);
 }
 
 TEST(Planner, SizesThatTheGpuCannotRunAreRefusedByName) {
-  EXPECT_REFUSED(Plan(Model(2048, 8200, 16), kH100, "fp8"), "intermediate_size", "8200");
+  EXPECT_REFUSED(Plan(Model(2048, 8200, 16), kH100, "precision { compute: 'fp8' }"),
+                 "intermediate_size", "8200");
   EXPECT_FALSE(Plan(Model(2048, 8200, 16), kH100).value().precision.fp8);
   EXPECT_REFUSED(Plan(Model(2050, 8192, 16), kH100), "hidden_size", "2050");
 }
@@ -79,8 +83,76 @@ TEST(Planner, AutoKeepsFp32StateWhileThereIsRoom) {
   EXPECT_EQ(large.moments, DType::kBF16);
 }
 
-TEST(Planner, AJobThatCannotFitIsRefusedWithItsNeed) {
-  EXPECT_REFUSED(Plan(Model(8192, 28672, 80), kH100), "needs", "GiB", "H100");
+TEST(Planner, AutoSparesNothingWhileThereIsRoom) {
+  const Layout layout = Plan(Model(2048, 8192, 16), kH100).value();
+  EXPECT_EQ(layout.activations, ActivationPlan{});
+  EXPECT_FALSE(layout.offload.optimizer || layout.offload.weights);
+}
+
+TEST(Planner, EveryLimitFromTheLeastUpIsKept) {
+  for (const int gibibytes : {3, 4, 6, 9, 12, 17, 24, 40}) {
+    const std::string limit =
+        "memory { limit: '" + std::to_string(gibibytes) + "GiB' host_limit: '32GiB' }";
+    ASSERT_OK_AND_ASSIGN(const Layout layout, Plan(Model(3072, 8192, 32), kH100, limit));
+    // Three billion weights in FP8 and their gradients in BF16 take 9 GB.
+    if (gibibytes <= 9) {
+      EXPECT_TRUE(layout.offload.weights);
+    }
+    EXPECT_NE(SizeOf(layout.precision.moments), 1);
+  }
+}
+
+TEST(Planner, AutoTakesEightBitMomentsOnlyWhenNothingElseFits) {
+  // Weights, gradients and BF16 moments take 56 GB, and with 8-bit moments 42.
+  const std::string no_offload = "offload { optimizer: 'none' weights: 'none' } }";
+  const ModelConfig model = Model(4096, 14336, 32);
+  EXPECT_EQ(Plan(model, kH100, "memory { limit: '60GiB' " + no_offload).value().precision.moments,
+            DType::kBF16);
+  EXPECT_EQ(Plan(model, kH100, "memory { limit: '46GiB' " + no_offload).value().precision.moments,
+            DType::kSquare8);
+  EXPECT_EQ(Plan(model, kH100, "memory { limit: '46GiB' }").value().precision.moments,
+            DType::kBF16);
+}
+
+TEST(Planner, AutoDoesNotSumHundredsOfMicroBatchesInBf16) {
+  const std::string settings = "training { micro_batch_tokens: 2048 } memory { limit: '60GiB' }";
+  EXPECT_EQ(Plan(Model(4096, 14336, 32), kH100, settings, 16).value().precision.gradients,
+            DType::kBF16);
+  EXPECT_EQ(Plan(Model(4096, 14336, 32), kH100, settings, 256).value().precision.gradients,
+            DType::kF32);
+}
+
+TEST(Planner, AutoSendsNoMoreToTheDiskThanItTakesDuringForward) {
+  const ModelConfig model = Model(2048, 8192, 16);
+  const auto settings = [](int mebibytes, const char* activations) {
+    return "training { micro_batch_tokens: 32768 } precision { compute: 'bf16' weights: 'bf16' "
+           "gradients: 'bf16' moments: 'bf16' } "
+           "memory { limit: '" +
+           std::to_string(mebibytes) +
+           "MiB' host_limit: '2GiB' recompute: 'none' offload { dir: '/d' activations: '" +
+           activations + "' } }";
+  };
+  const Layout plain = Plan(model, kH100, settings(79000, "none")).value();
+  ImaginedGpu backend(Cpu(), kH100);
+  const int64_t needed = Engine::PlannedBytes(backend, model, ParameterTable(model), plain) >> 20;
+  // Forward takes under 0.2 s, in which 2 GB a second hide under 400 MB.
+  EXPECT_REFUSED(Plan(model, kH100, settings(needed, "auto")), "does not fit");
+  const Layout named = Plan(model, kH100, settings(needed, "disk")).value();
+  EXPECT_TRUE(named.activations.to_disk);
+  EXPECT_GT(named.activations.offload_saving, kGiB);
+}
+
+TEST(Planner, ARefusalGivesThePartsAndAChangeThatFits) {
+  const ModelConfig model = Model(4096, 14336, 32);
+  EXPECT_REFUSED(Plan(Model(8192, 28672, 80), kH100), "needs", "GiB", "H100", "weights", "moments",
+                 "activations", "such nodes");
+  EXPECT_REFUSED(Plan(model, kH100, "memory { limit: '16GiB' offload { weights: 'none' } }"),
+                 "remove memory.offload.weights from");
+
+  const std::string refusal(Plan(model, kH100, "memory { limit: '1GiB' }").status().message());
+  const size_t size = refusal.find("raise memory.limit to ");
+  ASSERT_NE(size, std::string::npos) << refusal;
+  ASSERT_OK(Plan(model, kH100, "memory { limit: '" + refusal.substr(size + 22) + "' }").status());
 }
 
 }  // namespace

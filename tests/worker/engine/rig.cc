@@ -1,9 +1,12 @@
 #include "tests/worker/engine/rig.h"
 
+#include <cmath>
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "kernels/cpu/backend.h"
+#include "kernels/cuda_plugin.h"
 #include "kernels/transfer.h"
 #include "worker/engine/initial_weights.h"
 
@@ -51,15 +54,47 @@ ModelConfig GoldenConfig(const std::string& family) {
   return ReadModelConfig(SourcePath("tests/golden/" + family + "/config.json")).value();
 }
 
+Backend& Cpu() {
+  static const std::unique_ptr<Backend> backend = MakeCpuBackend(1);
+  return *backend;
+}
+
+Layout Holding(int64_t tokens, const Precision& precision) {
+  return {precision, tokens, 64, static_cast<int>(tokens)};
+}
+
+double RelativeDistance(const std::vector<float>& actual, const std::vector<float>& expected) {
+  double error = 0;
+  double norm = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    error += std::pow(actual[i] - expected[i], 2);
+    norm += std::pow(expected[i], 2);
+  }
+  return std::sqrt(error / norm);
+}
+
+void OnDevice::SetUp() {
+  auto opened = GetParam() == "cpu" ? MakeCpuBackend(1) : OpenCudaBackend({});
+  if (!opened.ok()) GTEST_SKIP() << opened.status().message();
+  backend_ = *std::move(opened);
+}
+
+Precision Fp16() { return {.activations = DType::kF16}; }
+
+Precision O2() {
+  using enum DType;
+  return {kBF16, true, {}, kF16, kE4M3, kE4M3, kE4M3};
+}
+
 Precision Bf16() { return {.activations = DType::kBF16}; }
 
 Precision Fp8(bool delayed) { return {DType::kBF16, true, {.delayed = delayed}}; }
 
-Rig::Rig(Backend& backend, ModelConfig model, const Layout& layout)
+Rig::Rig(Backend& backend, ModelConfig model, const Layout& layout, const EngineSettings& settings)
     : config(std::move(model)),
       table(config),
       ops(backend),
-      engine(Engine::Create(backend, config, table, layout, {}).value()) {
+      engine(Engine::Create(backend, config, table, layout, settings).value()) {
   DrawWeights(ops, config, table, 1, *engine);
 }
 

@@ -37,6 +37,26 @@ class Samples final : public Dataset {
 std::vector<double> Golden(const std::string& family, const std::string& key);
 ModelConfig GoldenConfig(const std::string& family);
 
+// Between them, these run every op.
+inline constexpr const char* kArchitectures[] = {"qwen2", "qwen3", "phi3", "gpt2"};
+
+Backend& Cpu();
+Layout Holding(int64_t tokens, const Precision& precision = {});
+double RelativeDistance(const std::vector<float>& actual, const std::vector<float>& expected);
+
+// What holds on both back ends.
+class OnDevice : public ::testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override;
+  Backend& backend() { return *backend_; }
+
+ private:
+  std::unique_ptr<Backend> backend_;
+};
+
+Precision Fp16();
+// MS-AMP's O2.
+Precision O2();
 Precision Bf16();
 Precision Fp8(bool delayed = true);
 
@@ -44,7 +64,8 @@ Precision Fp8(bool delayed = true);
 class Rig {
  public:
   // With weights from the seed.
-  Rig(Backend& backend, ModelConfig model, const Layout& layout);
+  Rig(Backend& backend, ModelConfig model, const Layout& layout,
+      const EngineSettings& settings = {});
   // With a family's golden weights.
   Rig(Backend& backend, const std::string& family, const Layout& layout);
 

@@ -4,25 +4,33 @@
 
 #include "kernels/cpu/backend.h"
 #include "kernels/transfer.h"
+#include "tests/worker/engine/late_copies.h"
 #include "tests/worker/engine/rig.h"
 #include "tests/worker/sharding/ranks.h"
 #include "worker/engine/initial_weights.h"
 #include "worker/engine/shares.h"
+#include "worker/sharding/traffic.h"
 
 namespace octet::testing {
 namespace {
 
 void InGang(const Grid& grid, const std::function<void(Backend&, Gang&)>& run) {
   OnEachRank(grid.ranks(), [&](int rank, Store& store) {
-    const std::unique_ptr<Backend> backend = MakeCpuBackend(1);
+    const std::unique_ptr<Backend> cpu = MakeCpuBackend(1);
+    LateCopies backend(*cpu);
     const Membership way = {
         .store = &store, .address = "127.0.0.1", .timeout = std::chrono::seconds(120)};
-    run(*backend, *Gang::Join(*backend, grid, rank, way).value());
+    run(backend, *Gang::Join(backend, grid, rank, way).value());
   });
 }
 
 Layout LayoutOf(const Grid& grid, const Sharding& sharding, const Precision& precision = {}) {
-  return {precision, 48, 8, 48, 0, 0, grid, sharding};
+  return {.precision = precision,
+          .tokens = 48,
+          .samples = 8,
+          .longest_sample = 48,
+          .grid = grid,
+          .sharding = sharding};
 }
 
 Sharding Named(std::string_view name) { return StrategyChoices(name, {})[0].sharding; }
@@ -121,6 +129,74 @@ TEST(ShardedEngine, AnInfinityOnOneRankMakesAllSkipTheStep) {
       EXPECT_EQ(member.Read(matrix), spared.Read(matrix));
     });
   }
+}
+
+TEST(ShardedEngine, AnFp16OverflowOnOneRankHalvesTheScaleOnAll) {
+  const ModelConfig config = GoldenConfig("llama3");
+  InGang({3, 1}, [&](Backend& backend, Gang& gang) {
+    const Member member(backend, gang, config, LayoutOf(gang.grid(), Named("full_shard"), Fp16()));
+    // Two tokens make the factor 2^15, and the ranks without a sample have gradients of zero.
+    const std::vector<float> before = member.Read(member.table.layers[0].down);
+    EXPECT_TRUE(member.Step(Samples({{{4, 5}}}), 0.01).overflowed);
+    EXPECT_EQ(member.Read(member.table.layers[0].down), before);
+    EXPECT_EQ(member.engine->counters().loss_scale.scale, 32768);
+  });
+}
+
+class EveryStrategy : public ::testing::TestWithParam<Strategy> {};
+INSTANTIATE_TEST_SUITE_P(ShardedEngine, EveryStrategy, ::testing::ValuesIn(kStrategies),
+                         [](const auto& info) { return std::string(info.param.name); });
+
+TEST_P(EveryStrategy, TrainsNarrowStateAsOneRankDoesAndOffloadChangesNoBit) {
+  using enum DType;
+  // Three micro-batches on each rank.
+  const Samples samples = Samples::Random(std::vector<int>(12, 30), 100);
+  const ModelConfig config = GoldenConfig("llama3");
+  for (const Precision& precision :
+       {O2(), Precision{kBF16, false, {}, kBF16, kBF16, kSquare8, kBF16},
+        Precision{kF16, false, {}, kF16, kBF16, kF32, kE4M3}}) {
+    SCOPED_TRACE(NameOf(precision.moments));
+    const Rig alone(Cpu(), config, LayoutOf({}, {}, precision));
+    const std::vector<StepResult> expected = {alone.Step(samples, 1e-3), alone.Step(samples, 1e-3),
+                                              alone.Step(samples, 1e-3)};
+    const double fall = expected[0].loss - expected[2].loss;
+    ASSERT_GT(fall, 0.02 * expected[0].loss);
+
+    InGang({2, 2}, [&](Backend& backend, Gang& gang) {
+      Layout layout = LayoutOf(gang.grid(), GetParam().sharding, precision);
+      const Member member(backend, gang, config, layout);
+      std::vector<double> losses;
+      for (const StepResult& one : expected) {
+        const StepResult step = member.Step(samples, 1e-3);
+        EXPECT_NEAR(step.loss, one.loss, 0.1 * fall);
+        EXPECT_NEAR(step.gradient_norm / one.gradient_norm, 1, 0.05);
+        losses.push_back(step.loss);
+      }
+      layout.offload = {true, true};
+      const Member offloaded(backend, gang, config, layout);
+      for (const double loss : losses) EXPECT_EQ(offloaded.Step(samples, 1e-3).loss, loss);
+      for (ParameterId id = 0; id < std::ssize(member.table.all); ++id)
+        ASSERT_EQ(offloaded.Read(id), member.Read(id));
+    });
+  }
+}
+
+TEST_P(EveryStrategy, SendsThePlannedBytes) {
+  const Samples samples = Samples::Random(std::vector<int>(8, 30), 100);
+  ModelConfig config = GoldenConfig("llama3");
+  config.layers = 16;
+  InGang({2, 2}, [&](Backend& backend, Gang& gang) {
+    const Layout layout = LayoutOf(gang.grid(), GetParam().sharding, O2());
+    const Member member(backend, gang, config, layout);
+    member.Step(samples);
+    std::array<int64_t, 2> sent = {};
+    for (const Transfer& transfer : member.Step(samples).timing.transfers)
+      sent[transfer.group] += transfer.bytes_sent;
+    const auto planned =
+        StepTraffic({member.table, layout.precision, layout.sharding, layout.grid, 0}, 2);
+    // Of a pass's 64 matrices, four can be there already.
+    for (const int group : {0, 1}) EXPECT_NEAR(sent[group], planned[group], planned[group] / 16.0);
+  });
 }
 
 TEST(ShardedEngine, DelayedScalesComeFromTheLargestValueOnAnyRank) {

@@ -3,7 +3,7 @@
 #include "common/spec/spec.h"
 #include "kernels/cpu/backend.h"
 #include "tests/worker/engine/rig.h"
-#include "worker/engine/planner.h"
+#include "worker/planner/planner.h"
 
 namespace octet::testing {
 namespace {
@@ -28,16 +28,18 @@ TEST(Strategy, AutoTakesTheLeastTrafficBetweenNodesThatFits) {
   const std::vector<int64_t> step = samples.All();
   v1::JobSpec spec;
   spec.mutable_training()->set_micro_batch_tokens(4);
+  spec.mutable_memory()->set_recompute("none");
   const std::unique_ptr<Backend> cpu = MakeCpuBackend(1);
 
   // Each time with one byte less than the last choice took.
   std::vector<std::string_view> choices;
-  for (Fleet fleet = {{4, 4}, int64_t{1} << 40};;) {
+  for (Fleet fleet = {{4, 4}, int64_t{1} << 40, int64_t{1} << 50};;) {
     const auto layout =
-        PlanLayout(WithDefaults(spec), config, table, {samples, step, 256, 64, 4}, *cpu, fleet);
+        PlanLayout(WithDefaults(spec), {config, table, {samples, step, 256, 64, 4}, *cpu, fleet});
     if (!layout.ok()) break;
     choices.push_back(NameOf(layout->sharding));
-    fleet.free_bytes = Engine::PlannedBytes(*cpu, config, table, *layout) - 1;
+    fleet.free_bytes =
+        Engine::PlannedBytes(*cpu, config, table, *layout) + Gang::kExchangeBytes - 1;
   }
   EXPECT_THAT(choices, ::testing::ElementsAre("shard_optimizer", "hybrid_shard_zero2",
                                               "hybrid_shard", "full_shard"));

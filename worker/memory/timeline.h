@@ -13,6 +13,8 @@ struct RankSeconds {
   double data = 0;
   // With nothing to do until a transfer ends.
   double wait = 0;
+  // With nothing to do until a copy to or from the host or the disk ends.
+  double offload = 0;
 };
 
 // Divides a device's time by what it spent it on. It places marks among the ops, so a host that
@@ -34,6 +36,10 @@ class Timeline {
     if (running) Enter(phase);
     work();
     if (running) Resume();
+  }
+
+  void AwaitCopy(const Fence& fence) {
+    if (fence) During(&RankSeconds::offload, [&] { backend_.Await(fence); });
   }
 
   // What has been counted since the last call. It waits for the device, and counting goes on.

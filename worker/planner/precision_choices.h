@@ -11,9 +11,10 @@
 namespace octet {
 
 // The precisions that the spec allows and that can run this model on this device, widest first.
+// Those that `auto` takes only when nothing else fits are left out, unless `last_resort`.
 // If there are none, the error names the setting or the size at fault.
 absl::StatusOr<std::vector<Precision>> PrecisionChoices(const v1::PrecisionSpec& spec,
                                                         const ModelConfig& config,
-                                                        const DeviceInfo& device);
+                                                        const DeviceInfo& device, bool last_resort);
 
 }  // namespace octet

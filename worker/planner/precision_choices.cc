@@ -1,5 +1,6 @@
-#include "worker/engine/precision_choices.h"
+#include "worker/planner/precision_choices.h"
 
+#include <algorithm>
 #include <array>
 
 #include "absl/strings/str_format.h"
@@ -42,6 +43,8 @@ absl::Status CheckFp8(const ModelConfig& config, const DeviceInfo& device) {
 DType Format(const std::string& setting, DType automatic) {
   if (setting == "auto") return automatic;
   if (setting == "fp8") return DType::kE4M3;
+  if (setting == "int8") return DType::kSquare8;
+  if (setting == "fp16") return DType::kF16;
   return setting == "fp32" ? DType::kF32 : DType::kBF16;
 }
 
@@ -49,7 +52,8 @@ DType Format(const std::string& setting, DType automatic) {
 
 absl::StatusOr<std::vector<Precision>> PrecisionChoices(const v1::PrecisionSpec& spec,
                                                         const ModelConfig& config,
-                                                        const DeviceInfo& device) {
+                                                        const DeviceInfo& device,
+                                                        bool last_resort) {
   OCTET_RETURN_IF_ERROR(CheckGpu(config, device));
   const absl::Status fp8 = CheckFp8(config, device);
   if (spec.compute() == "fp8" && !fp8.ok()) return fp8;
@@ -58,9 +62,11 @@ absl::StatusOr<std::vector<Precision>> PrecisionChoices(const v1::PrecisionSpec&
                             spec.fp8().scaling() != "current", spec.fp8().amax_history(),
                             spec.fp8().margin()};
   const bool automatic = spec.compute() == "auto";
-  const bool narrow_storage = spec.weights() == "bf16" || spec.gradients() == "bf16" ||
-                              spec.moments() == "bf16" || spec.communication() == "bf16" ||
-                              spec.communication() == "fp8";
+  const auto is_narrow = [](const std::string& format) {
+    return Format(format, DType::kF32) != DType::kF32;
+  };
+  const bool narrow_storage = is_narrow(spec.weights()) || is_narrow(spec.gradients()) ||
+                              is_narrow(spec.moments()) || is_narrow(spec.communication());
   if (spec.compute() == "fp32" || (automatic && !device.is_gpu() && !narrow_storage)) {
     return std::vector<Precision>{{.recipe = recipe}};
   }
@@ -69,14 +75,22 @@ absl::StatusOr<std::vector<Precision>> PrecisionChoices(const v1::PrecisionSpec&
   if (automatic && device.is_gpu() && fp8.ok()) fp8_choices.push_back(true);
   // Weights, gradients and moments. Gradients narrow last, as they are not rounded stochastically.
   using enum DType;
-  constexpr std::array<std::array<DType, 3>, 4> kStorage = {
-      {{kF32, kF32, kF32}, {kF32, kF32, kBF16}, {kBF16, kF32, kBF16}, {kBF16, kBF16, kBF16}}};
+  const DType half = spec.compute() == "fp16" ? kF16 : kBF16;
+  std::vector<std::array<DType, 3>> storage = {
+      {kF32, kF32, kF32}, {kF32, kF32, kBF16}, {half, kF32, kBF16}, {half, kBF16, kBF16}};
+  // Never FP8 gradients, which err by 4% however few are summed.
+  if (last_resort) storage.insert(storage.end(), {{half, kF32, kSquare8}, {half, kBF16, kSquare8}});
   std::vector<Precision> choices;
-  for (const auto& [weights, gradients, moments] : kStorage) {
+  for (const auto& [weights, gradients, moments] : storage) {
     for (const bool use_fp8 : fp8_choices) {
-      choices.push_back({kBF16, use_fp8, recipe, Format(spec.weights(), weights),
-                         Format(spec.gradients(), gradients), Format(spec.moments(), moments),
-                         Format(spec.communication(), use_fp8 ? kE4M3 : kBF16)});
+      const Precision choice = {half,
+                                use_fp8,
+                                recipe,
+                                Format(spec.weights(), weights),
+                                Format(spec.gradients(), gradients),
+                                Format(spec.moments(), moments),
+                                Format(spec.communication(), use_fp8 ? kE4M3 : kBF16)};
+      if (std::ranges::find(choices, choice) == choices.end()) choices.push_back(choice);
     }
   }
   return choices;

@@ -4,6 +4,7 @@
 
 #include "worker/data/dataset.h"
 #include "worker/engine/layout.h"
+#include "worker/memory/shelf.h"
 #include "worker/model/config.h"
 
 namespace octet {
@@ -24,6 +25,10 @@ double ModelFlops(const ModelConfig& config, const StepShape& step);
 
 // An estimate from an H100's rates, good for comparing layouts.
 double ExpectedStepSeconds(const ModelConfig& config, const Layout& layout, const StepShape& step,
-                           int64_t micro_batches);
+                           int64_t micro_batches, const DiskFacts& disk);
+
+// How much of a micro-batch's activations can leave the device while its forward pass runs.
+int64_t HiddenOffloadBytes(const ModelConfig& config, const Layout& layout, const StepShape& step,
+                           const DiskFacts& disk);
 
 }  // namespace octet

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+
+#include "worker/model/activation_store.h"
+
+namespace octet {
+
+// How a rank spares the memory of saved activations.
+struct ActivationPlan {
+  // No layer keeps what norms and the MLP's activation function write, and every fourth layer
+  // does without the MLP's first product too.
+  bool selective = false;
+  // How many layers, from the first, keep only their input.
+  int recomputed_layers = 0;
+  // The bytes of a micro-batch that the device has no room for.
+  int64_t offload_saving = 0;
+  // They go to the host otherwise.
+  bool to_disk = false;
+
+  Redo RedoOf(int layer) const {
+    if (layer < recomputed_layers) return Redo::kLayer;
+    if (!selective) return Redo::kNothing;
+    return layer % 4 == 2 ? Redo::kNormsAndUp : Redo::kNorms;
+  }
+
+  auto operator<=>(const ActivationPlan&) const = default;
+};
+
+}  // namespace octet

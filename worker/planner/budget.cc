@@ -1,0 +1,112 @@
+#include "worker/planner/budget.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "common/spec/size.h"
+#include "kernels/host_memory.h"
+#include "octet/v1/job_spec.pb.h"
+#include "worker/engine/engine.h"
+
+namespace octet {
+namespace {
+
+constexpr int64_t kMiB = 1 << 20;
+// For the kernels that cuBLASLt and cuDNN load when they are first used.
+constexpr int64_t kKernelBytes = 384 * kMiB;
+// For NCCL's kernels and buffers, which it sets up as they are first used.
+constexpr int64_t kNcclBytes = 1024 * kMiB;
+// cuFile's default for the buffers that it copies through.
+constexpr int64_t kCuFileBytes = 128 * kMiB;
+// In host memory: the code, the tokenizer and small buffers, and on a GPU NVIDIA's libraries.
+constexpr int64_t kCpuProgramBytes = 128 * kMiB;
+constexpr int64_t kGpuProgramBytes = 2048 * kMiB;
+
+int64_t Lesser(int64_t free, const std::string& setting) {
+  return std::min(free, ParseSize(setting).value_or(free));
+}
+
+}  // namespace
+
+int64_t Sum(const Parts& parts) {
+  int64_t sum = 0;
+  for (const auto& [name, bytes] : parts) sum += bytes;
+  return sum;
+}
+
+Budget::Budget(const v1::JobSpec& spec, const PlanRequest& request) : request_(request) {
+  const DeviceInfo& device = request.backend.device();
+  const Fleet& fleet = request.fleet;
+  const v1::MemorySpec& memory = spec.memory();
+  const int sharers = fleet.grid.node_ranks;
+  // What is free was counted with the process already there.
+  const int64_t present = device.is_gpu() ? kContextBytes : kCpuProgramBytes;
+  limit_.device = Lesser(fleet.free_bytes.value_or(device.free_bytes) + present, memory.limit());
+  const int64_t available = fleet.host_free_bytes ? *fleet.host_free_bytes : AvailableHostBytes();
+  // Pinned memory cannot be swapped, so the system is left a tenth.
+  const int64_t usable = device.is_gpu() ? available / 10 * 9 : available + sharers * present;
+  limit_.host = Lesser(usable, memory.host_limit()) / sharers;
+  limit_.disk = fleet.disk.free_bytes / sharers;
+
+  reserves_.device[device.is_gpu() ? "reserve for the context" : "reserve for the program"] =
+      present;
+  if (device.is_gpu()) {
+    reserves_.device["reserve for cuBLASLt and cuDNN"] = kKernelBytes;
+    reserves_.host["reserve for the program"] = kGpuProgramBytes;
+    if (fleet.disk.free_bytes > 0) reserves_.device["reserve for cuFile"] = kCuFileBytes;
+  }
+  if (fleet.grid.ranks() == 1) return;
+  reserves_.device["exchange buffer"] = Gang::kExchangeBytes;
+  if (device.is_gpu()) reserves_.device["reserve for NCCL"] = kNcclBytes;
+  // Rank 0 puts one parameter together at a time, and holds the last meanwhile.
+  const int64_t largest = std::ranges::max(request.table.all, {}, &Parameter::size).size();
+  reserves_.host["export"] = 2 * largest * SizeOf(DType::kF32) / sharers;
+}
+
+Bytes Budget::Spare(const Bytes& used) const {
+  const int64_t device = used.device + Sum(reserves_.device);
+  const int64_t host =
+      used.host + Sum(reserves_.host) + (request_.backend.device().is_gpu() ? 0 : device);
+  return {limit_.device - device, limit_.host - host, limit_.disk - used.disk};
+}
+
+int64_t Budget::Excess(const Bytes& used) const {
+  const Bytes spare = Spare(used);
+  const auto over = [](int64_t bytes) { return std::max<int64_t>(0, -bytes); };
+  return over(spare.device) + over(spare.host) + over(spare.disk);
+}
+
+Footprint Budget::Measure(const Layout& layout) const {
+  const Arenas arenas = Engine::Measure(request_.backend, request_.config, request_.table, layout);
+  Footprint footprint = reserves_;
+  footprint.device.insert(arenas.device.parts().begin(), arenas.device.parts().end());
+  footprint.host.insert(arenas.host.parts().begin(), arenas.host.parts().end());
+  footprint.disk = arenas.disk_bytes;
+  if (layout.snapshots) {
+    footprint.host["copy for checkpoints"] =
+        StateBytes(request_.table, layout.precision) / layout.grid.ranks();
+  }
+  if (!request_.backend.device().is_gpu())
+    footprint.host["training on the CPU"] = Sum(footprint.device);
+  return footprint;
+}
+
+int64_t StateBytes(const ParameterTable& table, const Precision& precision) {
+  const int64_t first = SizeOf(precision.moments);
+  const int64_t second = precision.moments == DType::kE4M3 ? 2 : first;
+  const int64_t block =
+      kBlockValues * (SizeOf(precision.weights) + first + second) + (first == 1 ? 8 : 0);
+  int64_t bytes = 0;
+  for (const Parameter& parameter : table.all) {
+    bytes += parameter.is_vector() ? 12 * parameter.size()
+                                   : DivideUp(parameter.size(), kBlockValues) * block;
+  }
+  return bytes;
+}
+
+std::string FormatSize(int64_t bytes) {
+  if (bytes < 1024 * kMiB) return absl::StrFormat("%.1f MiB", bytes * 0x1p-20);
+  return absl::StrFormat("%.2f GiB", bytes * 0x1p-30);
+}
+
+}  // namespace octet

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "worker/engine/layout.h"
+#include "worker/planner/request.h"
+
+namespace octet {
+
+// What a process has on a GPU before it allocates: CUDA's context and the libraries' handles.
+inline constexpr int64_t kContextBytes = int64_t{640} << 20;
+
+// Of one rank.
+struct Bytes {
+  int64_t device = 0;
+  int64_t host = 0;
+  int64_t disk = 0;
+
+  Bytes operator+(const Bytes& other) const {
+    return {device + other.device, host + other.host, disk + other.disk};
+  }
+};
+
+using Parts = std::map<std::string_view, int64_t>;
+
+int64_t Sum(const Parts& parts);
+
+// All that a rank takes.
+struct Footprint {
+  Parts device;
+  Parts host;
+  int64_t disk = 0;
+};
+
+// The memory that a rank may use, and what of it goes to others than the engine.
+class Budget {
+ public:
+  Budget(const v1::JobSpec& spec, const PlanRequest& request);
+
+  const Bytes& limit() const { return limit_; }
+  // What is left beside the reserves and what the engine uses. It may be negative.
+  Bytes Spare(const Bytes& used) const;
+  // By how many bytes that is too much, in all.
+  int64_t Excess(const Bytes& used) const;
+  Footprint Measure(const Layout& layout) const;
+
+ private:
+  const PlanRequest& request_;
+  Bytes limit_;
+  Footprint reserves_;
+};
+
+// The weights and moments of the whole model, as a checkpoint holds them.
+int64_t StateBytes(const ParameterTable& table, const Precision& precision);
+
+// 1.5 GiB
+std::string FormatSize(int64_t bytes);
+
+}  // namespace octet

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "kernels/backend.h"
+#include "worker/data/dataset.h"
+#include "worker/memory/shelf.h"
+#include "worker/model/parameters.h"
+#include "worker/sharding/grid.h"
+
+namespace octet {
+
+namespace v1 {
+class JobSpec;
+}
+
+// What the planner needs to know of the data.
+struct Workload {
+  const Dataset& dataset;
+  // A typical step.
+  std::span<const int64_t> samples;
+  int64_t max_step_tokens = 0;
+  int64_t max_step_samples = 0;
+  int longest_sample = 0;
+};
+
+// What it needs to know of a job's ranks.
+struct Fleet {
+  Grid grid;
+  // Of the rank that has least. Unset: the back end's.
+  std::optional<int64_t> free_bytes;
+  // Of the node that has least. Unset: this one's.
+  std::optional<int64_t> host_free_bytes;
+  // Of `memory.offload.dir`, if the spec has one.
+  DiskFacts disk;
+};
+
+// A job and where it is to run. Planning runs no op on the back end.
+struct PlanRequest {
+  const ModelConfig& config;
+  const ParameterTable& table;
+  Workload workload;
+  Backend& backend;
+  Fleet fleet;
+};
+
+}  // namespace octet

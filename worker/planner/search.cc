@@ -1,0 +1,289 @@
+#include "worker/planner/search.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "octet/v1/job_spec.pb.h"
+#include "worker/data/packing.h"
+#include "worker/engine/engine.h"
+
+namespace octet {
+namespace {
+
+// Beyond these, a larger micro-batch is no faster.
+constexpr int64_t kMostGpuTokens = 32768;
+constexpr int64_t kMostCpuTokens = 2048;
+constexpr int64_t kTokenStride = 1024;
+constexpr int64_t kMostSamples = 1024;
+
+// A spec that was queued by a version without the setting leaves it empty.
+bool IsAuto(const std::string& setting) { return setting.empty() || setting == "auto"; }
+
+Bytes BytesOf(const Arenas& arenas, std::initializer_list<const char*> labels) {
+  Bytes bytes;
+  for (const char* label : labels) {
+    const auto in = [&](const Arena& arena) {
+      return arena.parts().contains(label) ? arena.parts().at(label) : 0;
+    };
+    bytes = bytes + Bytes{in(arenas.device), in(arenas.host)};
+  }
+  return bytes;
+}
+
+int64_t RowsOf(const Layout& layout, const Backend& backend) {
+  return RoundUp(layout.tokens, backend.device().row_multiple());
+}
+
+}  // namespace
+
+// Each addition rounds, and the errors add up as a random walk. On normal gradients, 1, 16 and 256
+// terms err by 0.2%, 0.7% and 2.5% in BF16, and by 4%, 10% and over 25% in E4M3.
+double AccumulationError(DType gradients, int64_t micro_batches) {
+  if (gradients == DType::kF32) return 0;
+  const double walk = std::sqrt(micro_batches);
+  return IsFp8(gradients) ? std::max(0.04, 0.025 * walk) : std::max(0.002, 0.0017 * walk);
+}
+
+Search::Search(const v1::JobSpec& spec, const PlanRequest& request)
+    : spec_(spec), request_(request), budget_(spec, request) {
+  const StepShape step = StepShapeOf(request.workload.dataset, request.workload.samples);
+  share_ = {step.tokens / ranks(), step.attended_pairs / ranks()};
+}
+
+int Search::MostSamples(int64_t tokens) const {
+  return std::min({kMostSamples, request_.workload.max_step_samples, DivideUp(tokens, 2)});
+}
+
+int64_t Search::LargestTokens() const {
+  const Workload& workload = request_.workload;
+  int64_t most = request_.backend.device().is_gpu() ? kMostGpuTokens : kMostCpuTokens;
+  if (spec_.training().has_micro_batch_tokens()) most = spec_.training().micro_batch_tokens();
+  // An even deal leaves no rank more than one sample above the mean.
+  const int64_t share = std::min(workload.max_step_tokens,
+                                 workload.max_step_tokens / ranks() + workload.longest_sample);
+  return std::max<int64_t>(workload.longest_sample, std::min(most, share));
+}
+
+int64_t Search::SmallestTokens() const {
+  return spec_.training().has_micro_batch_tokens() ? LargestTokens()
+                                                   : request_.workload.longest_sample;
+}
+
+int64_t Search::MicroBatches(int64_t tokens) const {
+  const Workload& workload = request_.workload;
+  return std::ssize(
+             Pack(workload.dataset, workload.samples, tokens, MostSamples(tokens), ranks())) /
+         ranks();
+}
+
+// Smallest first. A size that needs as many micro-batches as a smaller one is left out.
+const std::vector<Search::Size>& Search::Sizes() {
+  if (!sizes_.empty()) return sizes_;
+  const int64_t largest = LargestTokens();
+  for (int64_t tokens = SmallestTokens();;
+       tokens = std::min(largest, RoundUp(tokens + 1, kTokenStride))) {
+    const int64_t count = MicroBatches(tokens);
+    // The largest stays, because later steps may be longer than this one.
+    if (sizes_.empty() || count < sizes_.back().micro_batches || tokens == largest)
+      sizes_.push_back({tokens, count});
+    if (tokens == largest) return sizes_;
+  }
+}
+
+// The CPU gains nothing from offloading to its own memory, so there it must be asked for.
+std::vector<Offload> Search::Offloads() const {
+  const auto allows = [&](const std::string& setting, bool offloaded) {
+    if (IsAuto(setting)) return !offloaded || request_.backend.device().is_gpu();
+    return offloaded == (setting == "host");
+  };
+  const v1::OffloadSpec& settings = spec_.memory().offload();
+  std::vector<Offload> offloads;
+  for (const Offload offload :
+       {Offload{false, false}, {true, false}, {false, true}, {true, true}}) {
+    if (allows(settings.optimizer(), offload.optimizer) &&
+        allows(settings.weights(), offload.weights))
+      offloads.push_back(offload);
+  }
+  return offloads;
+}
+
+std::vector<Search::Tier> Search::Tiers() const {
+  const std::string& setting = spec_.memory().offload().activations();
+  if (!IsAuto(setting))
+    return {setting == "host" ? Tier::kHost : setting == "disk" ? Tier::kDisk : Tier::kDevice};
+  std::vector<Tier> tiers = {Tier::kDevice};
+  if (request_.backend.device().is_gpu()) tiers.push_back(Tier::kHost);
+  if (request_.fleet.disk.free_bytes > 0) tiers.push_back(Tier::kDisk);
+  return tiers;
+}
+
+ActivationPlan Search::MostRecompute() const {
+  const std::string& setting = spec_.memory().recompute();
+  if (setting == "none") return {};
+  return {.selective = true,
+          .recomputed_layers = setting == "selective" ? 0 : request_.config.layers};
+}
+
+Layout Search::Plain(const Precision& precision, const Sharding& sharding, const Offload& offload,
+                     int64_t tokens) const {
+  return {.precision = precision,
+          .tokens = tokens,
+          .samples = MostSamples(tokens),
+          .longest_sample = request_.workload.longest_sample,
+          .offload = offload,
+          .deterministic = spec_.training().deterministic(),
+          .grid = request_.fleet.grid,
+          .sharding = sharding,
+          .snapshots = false};
+}
+
+Bytes Search::StateOf(const Layout& layout) const {
+  return BytesOf(Engine::Measure(request_.backend, request_.config, request_.table, layout),
+                 {kWeightsPart, kGradientsPart, kMomentsPart, kBuffersPart});
+}
+
+Bytes Search::WorkspaceOf(const Layout& layout) {
+  const auto [entry, is_new] =
+      workspaces_.try_emplace({layout.precision.activations, layout.tokens});
+  if (is_new)
+    entry->second =
+        BytesOf(Engine::Measure(request_.backend, request_.config, request_.table, layout),
+                {kWorkspacePart});
+  return entry->second;
+}
+
+Bytes Search::ActivationsOf(const Layout& layout) {
+  const Precision& precision = layout.precision;
+  const auto [entry, is_new] = activations_.try_emplace(
+      {precision.activations, precision.fp8, layout.tokens, layout.activations});
+  if (!is_new) return entry->second;
+  Arenas arenas;
+  Timeline timeline(request_.backend);
+  const SavedActivations unbacked(request_.backend, timeline, arenas, request_.config, precision,
+                                  RowsOf(layout, request_.backend), layout.activations);
+  return entry->second = {arenas.device.used(), arenas.host.used(), arenas.disk_bytes};
+}
+
+Layout Search::Offloading(Layout layout, Tier tier, const Bytes& others) const {
+  if (tier == Tier::kDevice) return layout;
+  ActivationPlan& plan = layout.activations;
+  plan.to_disk = tier == Tier::kDisk;
+  Arena counter;
+  const std::vector<Ring::Item> kept = ActivationRooms(counter, request_.config, layout.precision,
+                                                       RowsOf(layout, request_.backend), plan)
+                                           .kept;
+  const Bytes spare = budget_.Spare(others);
+  const int64_t room =
+      (plan.to_disk ? spare.disk : spare.host) - std::ssize(kept) * DeviceFile::kAlignment;
+  const int64_t hidden = HiddenOffloadBytes(request_.config, layout, share_, request_.fleet.disk);
+  plan.offload_saving = Ring::SavingThatMoves(kept, std::min(hidden, room));
+  if (IsAuto(spec_.memory().offload().activations())) return layout;
+  // What was asked for by name saves a layer at least, hidden or not.
+  int64_t layer = 0;
+  for (const Ring::Item& item : kept)
+    layer += item.reader + 1 == request_.config.layers ? item.bytes : 0;
+  plan.offload_saving = std::max(plan.offload_saving, layer);
+  return layout;
+}
+
+Layout Search::OffloadingTheRest(Layout layout, Tier tier, const Bytes& others) {
+  layout.activations = MostRecompute();
+  const bool only_what_hides =
+      tier == Tier::kDisk && IsAuto(spec_.memory().offload().activations());
+  if (tier == Tier::kDevice || only_what_hides) return Offloading(layout, tier, others);
+  const int64_t lacking = -budget_.Spare(others + ActivationsOf(layout)).device;
+  layout = Offloading(layout, tier, others);
+  layout.activations.offload_saving = std::max(layout.activations.offload_saving, lacking);
+  return layout;
+}
+
+std::optional<Layout> Search::Fit(Layout layout, Tier tier, const Bytes& others) {
+  const auto fits = [&](const Layout& tried) {
+    return budget_.Excess(others + ActivationsOf(tried)) == 0;
+  };
+  // -1 keeps everything, 0 is selective, and the others count whole layers.
+  const auto at_level = [&](int level) {
+    layout.activations = {.selective = level >= 0, .recomputed_layers = std::max(level, 0)};
+    return Offloading(layout, tier, others);
+  };
+  const ActivationPlan most = MostRecompute();
+  int high = most.selective ? most.recomputed_layers : -1;
+  int low = IsAuto(spec_.memory().recompute()) ? -1 : high;
+  if (const Layout least = at_level(low); fits(least)) return least;
+  if (!fits(at_level(high))) {
+    const Layout last = OffloadingTheRest(layout, tier, others);
+    return fits(last) ? std::optional(last) : std::nullopt;
+  }
+  while (high - low > 1) {
+    const int middle = (low + high) / 2;
+    (fits(at_level(middle)) ? high : low) = middle;
+  }
+  return at_level(high);
+}
+
+Candidate Search::Judge(Layout layout, const Size& size, const Bytes& others) {
+  const ModelConfig& config = request_.config;
+  Bytes spare = budget_.Spare(others + ActivationsOf(layout));
+  const bool on_cpu = !request_.backend.device().is_gpu();
+  const int64_t snapshot = StateBytes(request_.table, layout.precision) / ranks();
+  layout.snapshots =
+      spec_.checkpoint().every_steps() > 0 && !spec_.data().synthetic() && snapshot <= spare.host;
+  if (on_cpu) spare.device = std::min(spare.device, spare.host - (layout.snapshots ? snapshot : 0));
+  if (layout.precision.fp8 && layout.grid.Shards(layout.sharding.weights) == 1 &&
+      !layout.offload.weights) {
+    layout.transposed_layers =
+        std::min<int64_t>(config.layers, spare.device / LayerMatrixValues(config));
+  }
+  return {
+      layout, size.micro_batches,
+      ExpectedStepSeconds(config, layout, share_, size.micro_batches, request_.fleet.disk),
+      AccumulationError(layout.precision.gradients, size.micro_batches) > kMostAccumulationError,
+      CrossingsBetweenNodes(layout.sharding, layout.grid, size.micro_batches)};
+}
+
+std::optional<Candidate> Search::Fastest(const Precision& precision, const Sharding& sharding) {
+  const auto rank = [](const Candidate& c) {
+    return std::tuple(c.crossings, c.loses_gradient, c.seconds);
+  };
+  std::optional<Candidate> best;
+  for (const Offload& offload : Offloads()) {
+    const Bytes state = StateOf(Plain(precision, sharding, offload, SmallestTokens()));
+    if (budget_.Excess(state) > 0) continue;
+    for (const Size& size : Sizes()) {
+      const Layout plain = Plain(precision, sharding, offload, size.tokens);
+      const Bytes others = state + WorkspaceOf(plain);
+      bool any_fits = false;
+      for (const Tier tier : Tiers()) {
+        const std::optional<Layout> layout = Fit(plain, tier, others);
+        if (!layout) continue;
+        any_fits = true;
+        const Candidate candidate = Judge(*layout, size, others);
+        if (!best || rank(candidate) <= rank(*best)) best = candidate;
+        if (layout->activations == ActivationPlan{}) break;
+      }
+      if (!any_fits) break;
+    }
+    // Offloading state cannot beat a layout that needs no thrift at its largest micro-batch.
+    if (best && best->layout.tokens == Sizes().back().tokens &&
+        best->layout.activations == ActivationPlan{})
+      break;
+  }
+  return best;
+}
+
+std::pair<Layout, int64_t> Search::Leanest(const Precision& precision, const Sharding& sharding) {
+  std::optional<std::pair<Layout, int64_t>> leanest;
+  for (const Offload& offload : Offloads()) {
+    const Layout plain = Plain(precision, sharding, offload, SmallestTokens());
+    const Bytes others = StateOf(plain) + WorkspaceOf(plain);
+    for (const Tier tier : Tiers()) {
+      const Layout layout = OffloadingTheRest(plain, tier, others);
+      const int64_t excess = budget_.Excess(others + ActivationsOf(layout));
+      if (!leanest || excess < leanest->second) leanest = {layout, excess};
+    }
+  }
+  return *leanest;
+}
+
+}  // namespace octet

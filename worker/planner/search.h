@@ -1,0 +1,78 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <tuple>
+#include <vector>
+
+#include "worker/planner/budget.h"
+#include "worker/planner/step_cost.h"
+
+namespace octet {
+
+struct Candidate {
+  Layout layout;
+  // On each rank.
+  int64_t micro_batches = 0;
+  double seconds = 0;
+  bool loses_gradient = false;
+  int64_t crossings = 0;
+};
+
+// Goes through the micro-batches, recompute and offload that a spec allows.
+class Search {
+ public:
+  Search(const v1::JobSpec& spec, const PlanRequest& request);
+
+  // Of those that fit.
+  std::optional<Candidate> Fastest(const Precision& precision, const Sharding& sharding);
+  // The one that comes closest to fitting, and by how many bytes it does not. It reads no sample.
+  std::pair<Layout, int64_t> Leanest(const Precision& precision, const Sharding& sharding);
+  int64_t MicroBatches(int64_t tokens) const;
+
+ private:
+  enum class Tier : uint8_t { kDevice, kHost, kDisk };
+  struct Size {
+    int64_t tokens = 0;
+    int64_t micro_batches = 0;
+  };
+
+  int ranks() const { return request_.fleet.grid.ranks(); }
+  int MostSamples(int64_t tokens) const;
+  int64_t LargestTokens() const;
+  int64_t SmallestTokens() const;
+  const std::vector<Size>& Sizes();
+  std::vector<Offload> Offloads() const;
+  std::vector<Tier> Tiers() const;
+  ActivationPlan MostRecompute() const;
+  Layout Plain(const Precision& precision, const Sharding& sharding, const Offload& offload,
+               int64_t tokens) const;
+
+  // A layout's bytes are the sum of three, each of which few of its settings decide.
+  Bytes StateOf(const Layout& layout) const;
+  Bytes WorkspaceOf(const Layout& layout);
+  Bytes ActivationsOf(const Layout& layout);
+
+  // With as much offloaded to the tier as forward hides and `others` leave room for.
+  Layout Offloading(Layout layout, Tier tier, const Bytes& others) const;
+  // With as much offloaded as the device lacks.
+  Layout OffloadingTheRest(Layout layout, Tier tier, const Bytes& others);
+  // With the least recompute that fits.
+  std::optional<Layout> Fit(Layout layout, Tier tier, const Bytes& others);
+  Candidate Judge(Layout layout, const Size& size, const Bytes& others);
+
+  const v1::JobSpec& spec_;
+  const PlanRequest& request_;
+  Budget budget_;
+  std::vector<Size> sizes_;
+  // Of each rank.
+  StepShape share_;
+  std::map<std::pair<DType, int64_t>, Bytes> workspaces_;
+  std::map<std::tuple<DType, bool, int64_t, ActivationPlan>, Bytes> activations_;
+};
+
+// The relative error that summing this many micro-batches in the format is expected to leave.
+double AccumulationError(DType gradients, int64_t micro_batches);
+inline constexpr double kMostAccumulationError = 0.02;
+
+}  // namespace octet
