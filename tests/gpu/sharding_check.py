@@ -29,7 +29,19 @@ STRATEGIES = (
     "hybrid_shard",
     "hybrid_shard_zero2",
 )
-FORMATS = ("bf16", "fp8")
+FP32_STATE = {f"precision.{part}": "fp32" for part in ("weights", "gradients", "moments")}
+OFFLOAD = {f"memory.offload.{part}": "host" for part in ("optimizer", "weights", "activations")}
+FORMATS = {
+    "bf16": {"precision.compute": "bf16", "precision.communication": "bf16", **FP32_STATE},
+    "fp8": {"precision.compute": "fp8", "precision.communication": "fp8", **FP32_STATE},
+    "o2-offloaded": {"precision.level": "o2", "memory.recompute": "full", **OFFLOAD},
+    "fp16-int8-offloaded": {
+        "precision.compute": "fp16",
+        "precision.loss_scale.initial": "1024",
+        "precision.moments": "int8",
+        **OFFLOAD,
+    },
+}
 BOUND = 0.01
 LEAST_FALL = 0.2
 MODEL = {
@@ -73,7 +85,6 @@ def write_job(args: argparse.Namespace, folder: Path) -> None:
         "data": {"train": ["train.jsonl"], "eval": ["train.jsonl"], "shuffle": False},
         "training": {"steps": 7, "batch_samples": 8, "micro_batch_tokens": 128},
         "optimizer": {"learning_rate": 3e-3, "schedule": "constant"},
-        "precision": {"weights": "fp32", "gradients": "fp32", "moments": "fp32"},
         "resources": {"device": args.device, "collective_timeout_seconds": args.timeout // 2},
     }
     (folder / "job.json").write_text(json.dumps(job))
@@ -84,8 +95,7 @@ def train(args: argparse.Namespace, folder: Path, run: Run) -> list[float]:
     output = folder / run.name
     settings = {
         "output_dir": output,
-        "precision.compute": run.compute,
-        "precision.communication": run.compute,
+        **FORMATS[run.compute],
         "sharding.strategy": run.strategy,
         "resources.ranks": run.ranks,
     }
@@ -129,7 +139,7 @@ def check(args: argparse.Namespace, folder: Path, run: Run, alone: dict[str, lis
         gap = max(abs(got / want - 1) for got, want in zip(losses, alone[run.compute], strict=True))
         passed, finding = (gap > BOUND if run.fault else gap <= BOUND), f"differs by {gap:.3%}"
     print(
-        f"{'ok  ' if passed else 'FAIL'} {run.name:36} loss {losses[0]:.4f} to {losses[-2]:.4f}, "
+        f"{'ok  ' if passed else 'FAIL'} {run.name:44} loss {losses[0]:.4f} to {losses[-2]:.4f}, "
         f"{finding} ({time.monotonic() - begin:.0f} s)",
         flush=True,
     )
@@ -143,6 +153,7 @@ def main() -> int:
     parser.add_argument("--bin", type=Path, default=Path("build/bin"), help="the folder of octet")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("--only", nargs="+", choices=STRATEGIES, default=STRATEGIES)
+    parser.add_argument("--formats", nargs="+", choices=FORMATS, default=list(FORMATS))
     parser.add_argument("--jobs", type=int, default=3, help="how many run at once")
     parser.add_argument("--timeout", type=int, default=80, help="seconds for each job")
     args = parser.parse_args()
@@ -152,14 +163,14 @@ def main() -> int:
         Run(compute, strategy, ranks)
         for strategy in args.only
         for ranks in (2, 4)
-        for compute in FORMATS
+        for compute in args.formats
     ]
-    runs.append(Run("bf16", args.only[0], 2, "drop_reduction"))
+    runs.append(Run(args.formats[0], args.only[0], 2, "drop_reduction"))
     alone: dict[str, list[float]] = {}
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(args.jobs) as pool:
         write_job(args, Path(scratch))
         # What breaks the first runs breaks all, so the others wait for them.
-        for stage in ([Run(compute) for compute in FORMATS], runs[:2], runs[2:]):
+        for stage in ([Run(compute) for compute in args.formats], runs[:2], runs[2:]):
             passed = list(pool.map(lambda run: check(args, Path(scratch), run, alone), stage))
             if not all(passed):
                 break
