@@ -34,6 +34,12 @@ bool IsFolder(const fs::path& path) {
   return fs::is_directory(path, ignored);
 }
 
+bool IsInside(const fs::path& path, const fs::path& folder) {
+  std::error_code ignored;
+  const fs::path relative = fs::relative(path, folder, ignored);
+  return !relative.empty() && *relative.begin() != "..";
+}
+
 // Everything under `folder` that is not hidden, sorted. Links to folders are followed once.
 absl::Status Walk(const fs::path& folder, std::set<fs::path>& visited,
                   std::vector<fs::path>& found) {
@@ -133,6 +139,10 @@ absl::StatusOr<std::vector<fs::path>> Expand(const std::string& source, const fs
     matches.insert(source);
   } else {
     OCTET_RETURN_IF_ERROR(Glob(source, matches));
+    // Or the job's own metrics.jsonl would be new data when it resumes.
+    if (!output_dir.empty() && !IsInside(source, output_dir)) {
+      std::erase_if(matches, [&](const fs::path& match) { return IsInside(match, output_dir); });
+    }
   }
   std::vector<fs::path> files;
   for (const fs::path& match : matches) {

@@ -28,8 +28,9 @@ FileKind KindOf(const std::filesystem::path& path);
 
 // The files that `sources` (files, folders and globs) name: in the order given, sorted within a
 // folder or glob, and each once. A folder's files are taken at every depth, except hidden ones,
-// those that describe a data set, and those in `output_dir`. Megatron's `.bin` and `.idx` come
-// together, whether either or their common stem is named. Adds what it left out to `notices`.
+// those that describe a data set, and those in `output_dir`, which a glob leaves out too.
+// Megatron's `.bin` and `.idx` come together, whether either or their common stem is named. Adds
+// what it left out to `notices`.
 absl::StatusOr<std::vector<std::filesystem::path>> FindDataFiles(
     std::span<const std::string> sources, const std::filesystem::path& output_dir,
     std::vector<std::string>& notices);

@@ -243,7 +243,7 @@ TEST_F(Data, FindsFilesInFoldersAndGlobsInOrderAndOnce) {
   folder_.Write("set/deep/c[1].jsonl", R"({"text": "c"})");
   folder_.Write("set/README.md", "x");
   folder_.Write("set/.hidden", "x");
-  spec_.set_output_dir(folder_.Write("set/run/job.json", "{}").parent_path());
+  spec_.set_output_dir(folder_.Write("set/run/metrics.jsonl", "{}").parent_path());
   const auto letters = [&](const std::vector<std::string>& sources) {
     std::string found;
     const TrainingData data = PrepareFrom(sources).value();
