@@ -4,9 +4,15 @@
 #include <unistd.h>
 
 #include <cassert>
+#include <cerrno>
 #include <nlohmann/json.hpp>
 
 namespace octet {
+namespace {
+
+constexpr int64_t kFlushBytes = 256 << 20;
+
+}  // namespace
 
 const char* StoredNameOf(DType dtype) {
   switch (dtype) {
@@ -66,7 +72,16 @@ absl::StatusOr<SafetensorsWriter> SafetensorsWriter::Create(
 absl::Status SafetensorsWriter::Append(std::string_view bytes) {
   assert(std::ssize(bytes) <= bytes_left_);
   bytes_left_ -= std::ssize(bytes);
-  return WriteAll(file_.get(), bytes, path_);
+  OCTET_RETURN_IF_ERROR(WriteAll(file_.get(), bytes, path_));
+  unflushed_ += std::ssize(bytes);
+  if (unflushed_ < kFlushBytes) return absl::OkStatus();
+  unflushed_ = 0;
+  // Waits for the last stretch and sends this one off. The disk then sets the writer's pace, so
+  // its progress is true, and Finish has no long, silent wait that would pass for a hang.
+  constexpr unsigned kFlags = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE;
+  if (sync_file_range(file_.get(), 0, 0, kFlags) == 0) return absl::OkStatus();
+  const bool unsupported = errno == ENOSYS || errno == EINVAL || errno == EOPNOTSUPP;
+  return unsupported ? absl::OkStatus() : FileError("write", path_);
 }
 
 absl::Status SafetensorsWriter::Finish() {

@@ -46,6 +46,7 @@ class SafetensorsWriter {
   std::string header_;
   Descriptor file_;
   int64_t bytes_left_ = 0;
+  int64_t unflushed_ = 0;
 };
 
 }  // namespace octet

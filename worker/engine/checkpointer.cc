@@ -12,6 +12,8 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
+constexpr int64_t kPageBytes = 4096;
+
 // What a rank tells rank 0 of its file: the size and checksum, or -1 and what went wrong.
 std::string ReceiptOf(const absl::StatusOr<SavedFile>& file) {
   return file.ok() ? absl::StrCat(file->bytes, " ", file->checksum)
@@ -46,8 +48,14 @@ Checkpointer::Checkpointer(const Attempt& attempt, Trainer& trainer)
     parameters_.push_back(std::move(saved));
   }
   if (!trainer.layout().snapshots || file_.bytes() == 0) return;
-  allocation_ = std::async(std::launch::async,
-                           [this] { return attempt_.backend.AllocateHost(file_.bytes()); });
+  allocation_ = std::async(std::launch::async, [this] {
+    absl::StatusOr<DeviceMemory> memory = attempt_.backend.AllocateHost(file_.bytes());
+    // Memory that is not pinned gets its pages when they are first written: now, and not in a save.
+    for (int64_t at = 0; memory.ok() && at < file_.bytes(); at += kPageBytes) {
+      static_cast<char*>(memory->get())[at] = 0;
+    }
+    return memory;
+  });
 }
 
 fs::path Checkpointer::DraftOf(int64_t step) const {
