@@ -379,6 +379,19 @@ TEST_F(Resume, ResumeFromCarriesWeightsMomentsAndTheStepIntoANewFolder) {
   EXPECT_EQ(Run("other", {other}).plan.resumed_step(), 6);
 }
 
+// Never write these files again: they are what users have on their disks.
+TEST_F(Resume, CheckpointsOfFormatVersion1TrainOnAsTheyDid) {
+  const fs::path fixtures = SourcePath("tests/worker/engine/format_1");
+  // FP8's rounding magnifies the differences between processors.
+  for (const auto& [name, tolerance] : {std::pair("fp32", 1e-5), {"fp8", 0.02}}) {
+    job_ = fixtures / name / "job.yaml";
+    settings_ = {From(fixtures / name / "step-4")};
+    const Ending ending = Run(name);
+    EXPECT_EQ(ending.plan.resumed_step(), 4);
+    ExpectToContinue(ending, Metrics(fixtures / name), tolerance);
+  }
+}
+
 TEST_F(Resume, ResumeFromAtTheLastStepOnlyExports) {
   ASSERT_OK(Run("whole").status());
   EXPECT_THAT(Run("out", {{From("whole/checkpoints/step-10")}}).steps, IsEmpty());
