@@ -54,18 +54,27 @@ absl::StatusOr<std::unique_ptr<MetricsLog>> MetricsLog::Continue(const Claim& cl
     last = own;
     log->unwritten_ += log->last_line_ = line;
   }
+  log->events_.emplace(claim, path.parent_path() / "tensorboard", log->unwritten_);
   // Opened on the stage, since by its final name it might already be a successor's.
   const std::filesystem::path draft = claim.stage() / path.filename();
   OCTET_ASSIGN_OR_RETURN(log->file_, Descriptor::Open(draft, O_WRONLY | O_CREAT | O_APPEND));
   OCTET_RETURN_IF_ERROR(log->Sync());
   OCTET_RETURN_IF_ERROR(claim.Publish(draft, path));
+  log->NoteEvents(log->events_->Flush());
   return log;
+}
+
+void MetricsLog::NoteEvents(const absl::Status& status) {
+  if (!std::exchange(events_behind_, !status.ok()) && !status.ok()) {
+    spdlog::warn("TensorBoard's file is behind: {}", std::string(status.message()));
+  }
 }
 
 void MetricsLog::Append(const v1::StepReport& report) {
   const std::lock_guard lock(mutex_);
   const bool was_behind = !unwritten_.empty();
   unwritten_ += last_line_ = MetricsLine(report);
+  NoteEvents(events_->Append(last_line_));
   if (const absl::Status status = Flush(); !status.ok() && !was_behind) {
     spdlog::warn("{}; training goes on, and its lines follow once there is room",
                  std::string(status.message()));

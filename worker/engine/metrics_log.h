@@ -3,14 +3,17 @@
 #include <filesystem>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "octet/v1/report.pb.h"
 #include "worker/checkpoint/claim.h"
+#include "worker/tensorboard/event_log.h"
 
 namespace octet {
 
-// metrics.jsonl: one line for each step. Safe to use from two threads.
+// metrics.jsonl: one line for each step, and the same for TensorBoard. Safe to use from two
+// threads.
 class MetricsLog {
  public:
   // Keeps the lines up to `step`, in a new file that takes the old one's name. An earlier attempt
@@ -29,12 +32,16 @@ class MetricsLog {
  private:
   MetricsLog() = default;
   absl::Status Flush();
+  // The event file is a copy, so its errors fail nothing.
+  void NoteEvents(const absl::Status& status);
 
   std::filesystem::path path_;
   Descriptor file_;
   std::mutex mutex_;
   std::string unwritten_;
   std::string last_line_;
+  std::optional<tensorboard::EventLog> events_;
+  bool events_behind_ = false;
 };
 
 }  // namespace octet

@@ -7,8 +7,10 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "worker/tensorboard/event_records.h"
 
 namespace octet::tensorboard {
@@ -52,10 +54,8 @@ std::string Encode(const Step& step, double time) {
 
 }  // namespace
 
-EventLog::EventLog(fs::path folder, int64_t claim, std::string_view history)
-    : folder_(std::move(folder)),
-      // Readers take files in the order of their names.
-      path_(folder_ / absl::StrFormat("%s%010d%s", kPrefix, claim, kSuffix)) {
+EventLog::EventLog(const Claim& claim, fs::path folder, std::string_view history)
+    : claim_(claim), folder_(std::move(folder)) {
   const std::vector<std::string> lines = absl::StrSplit(std::string(history), '\n');
   std::vector<Step> steps;
   // The lines have no time of day, so their steps are laid end to end before the present.
@@ -82,14 +82,27 @@ absl::Status EventLog::Flush() {
 
 absl::Status EventLog::Open() {
   OCTET_RETURN_IF_ERROR(MakeFolders(folder_));
-  OCTET_ASSIGN_OR_RETURN(file_, Descriptor::Open(path_, O_WRONLY | O_CREAT | O_TRUNC));
-  // Of two attempts, the one that opens last sees both files, whichever has the later claim.
-  std::error_code error;
-  for (fs::directory_iterator at(folder_, error), end; at != end; at.increment(error)) {
-    const std::string name = at->path().filename();
-    if (!name.starts_with(kPrefix) || !name.ends_with(kSuffix) || at->path() == path_) continue;
-    unlink(std::min(at->path(), path_).c_str());
+  OCTET_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(folder_));
+  // A reader that is open takes up only a file whose name comes after those that it has read.
+  int64_t number = std::llround(Now());
+  std::vector<fs::path> earlier;
+  for (const std::string& name : names) {
+    absl::string_view digits = name;
+    uint32_t taken = 0;
+    if (absl::ConsumePrefix(&digits, kPrefix) && absl::ConsumeSuffix(&digits, kSuffix) &&
+        absl::SimpleAtoi(digits, &taken)) {
+      number = std::max(number, taken + int64_t{1});
+      if (std::error_code ignored; !fs::is_empty(folder_ / name, ignored))
+        earlier.push_back(folder_ / name);
+    }
   }
+  path_ = folder_ / absl::StrFormat("%s%010d%s", kPrefix, number, kSuffix);
+  const fs::path draft = claim_.stage() / path_.filename();
+  OCTET_ASSIGN_OR_RETURN(Descriptor file, Descriptor::Open(draft, O_WRONLY | O_CREAT));
+  OCTET_RETURN_IF_ERROR(claim_.Publish(draft, path_));
+  // An open reader would wait for ever on a file that had gone.
+  for (const fs::path& path : earlier) OCTET_RETURN_IF_ERROR(claim_.WriteFile(path, ""));
+  file_ = std::move(file);
   return absl::OkStatus();
 }
 
