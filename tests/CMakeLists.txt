@@ -30,6 +30,6 @@ target_compile_options(large_cluster PRIVATE -O0)
 set_target_properties(encode_lines large_cluster prepare_data PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
-foreach(folder common gpu kernels server client worker e2e fault fuzz)
+foreach(folder common gpu kernels server client worker e2e fault fuzz deploy)
   add_subdirectory(${folder})
 endforeach()

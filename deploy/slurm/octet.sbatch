@@ -25,10 +25,9 @@ command -v octet >/dev/null || fail "octet is not on PATH"
 private=$(mktemp -d)
 workers='' server=''
 clean_up() {
-  # The workers first, while the server can still hear them.
-  for process in $workers $server; do
-    if kill "$process" 2>/dev/null; then wait "$process" || true; fi
-  done
+  # The workers first, while the server can still hear them. A signal to srun would kill them.
+  if [[ $workers ]] && scancel --signal=TERM "$SLURM_JOB_ID"; then wait "$workers" || true; fi
+  if [[ $server ]] && kill "$server" 2>/dev/null; then wait "$server" || true; fi
   rm -rf "$private"
 }
 trap clean_up EXIT

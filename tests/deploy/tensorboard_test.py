@@ -1,0 +1,53 @@
+"""The event files, by TensorBoard's own reader."""
+
+import os
+import struct
+import unittest
+
+from rig import Case, metrics, require
+
+
+def as_float32(number):
+    return struct.unpack("f", struct.pack("f", number))[0]
+
+
+class EventFiles(Case):
+    def reader(self):
+        from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+        return EventAccumulator(str(self.scratch / "run/tensorboard"), {"scalars": 0})
+
+    def expect_the_metrics(self, reader, steps):
+        lines = metrics(self.scratch / "run")
+        self.assertEqual([line["step"] for line in lines], list(range(1, steps + 1)))
+        reader.Reload()
+        tags = {"train/loss": "loss", "train/grad_norm": "grad_norm", "eval/loss": "eval_loss"}
+        for tag, key in tags.items():
+            self.assertEqual(
+                [(event.step, event.value) for event in reader.Scalars(tag)],
+                [(line["step"], as_float32(line[key])) for line in lines if key in line],
+            )
+
+    def test_each_step_is_read_once_after_a_restart(self):
+        self.start_cluster()
+        fields = {"training.steps": 200, "eval.every_steps": 20, "checkpoint.every_steps": 7}
+        job = self.submit(fields)
+        self.eventually(lambda: len(metrics(self.scratch / "run")) >= 17, "some steps")
+        self.call("octet", "cancel", job)
+        if len(metrics(self.scratch / "run")) == 200:
+            self.skipTest("the job ended before it could be stopped")
+        open_tensorboard = self.reader().Reload()
+        (first_file,) = (self.scratch / "run/tensorboard").iterdir()
+        first_events = first_file.read_bytes()
+        superseded = os.open(first_file, os.O_WRONLY | os.O_APPEND)
+        self.addCleanup(os.close, superseded)
+
+        self.call("octet", "wait", self.submit(fields))
+        os.write(superseded, first_events)
+        self.expect_the_metrics(self.reader(), 200)
+        self.expect_the_metrics(open_tensorboard, 200)
+
+
+if __name__ == "__main__":
+    require(modules=["tensorboard"])
+    unittest.main()
