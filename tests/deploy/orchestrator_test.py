@@ -4,7 +4,7 @@ import json
 import sys
 import unittest
 
-from rig import ROOT, Case, metrics, require
+from rig import ROOT, Case, read_steps, require
 
 
 class Orchestrator(Case):
@@ -34,7 +34,7 @@ class Orchestrator(Case):
     def test_it_follows_every_step_to_the_end(self):
         job, steps = self.orchestrate(3)
         self.assertEqual(job["state"], "SUCCEEDED")
-        lines = metrics(self.scratch / "run")
+        lines = read_steps(self.scratch / "run")
         self.assertEqual(steps, [f"step {n} loss {lines[n - 1]['loss']:.4f}" for n in (1, 2, 3)])
 
     def test_it_cancels_a_job_that_has_reached_its_target(self):

@@ -12,9 +12,12 @@ import time
 import unittest
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("OCTET_BUILD", ROOT / "build")).resolve()
-BIN = BUILD / "bin"
+sys.path.append(str(Path(__file__).resolve().parents[1] / "fault"))
+from real_cluster import PROGRAMS, ROOT, until  # noqa: E402
+from real_cluster import read_steps as read_steps  # noqa: E402
+
+BIN = PROGRAMS.resolve()
+BUILD = BIN.parent
 QUICKSTART = ROOT / "examples/quickstart.yaml"
 # Makes a step of the quickstart take a few milliseconds.
 BRIEF = {
@@ -42,12 +45,6 @@ def overrides(fields):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
-
-
-def metrics(folder):
-    """The whole lines of an output folder's metrics.jsonl."""
-    path = folder / "metrics.jsonl"
-    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
 
 class Case(unittest.TestCase):
@@ -78,15 +75,12 @@ class Case(unittest.TestCase):
 
     def eventually(self, condition, what, seconds=200):
         """Returns the condition's first true value."""
-        deadline = time.monotonic() + seconds
-        while not (value := condition()):
-            if time.monotonic() > deadline:
-                logs = [
-                    f"{log.name}:\n{log.read_text()[-2000:]}" for log in self.scratch.glob("*.log")
-                ]
-                self.fail("\n".join([f"gave up waiting for {what}", *logs]))
-            time.sleep(0.1)
-        return value
+        try:
+            return until(lambda: condition() or time.sleep(0.1), what, seconds)
+        except AssertionError:
+            for log in self.scratch.glob("*.log"):
+                print(f"--- {log.name}", log.read_text()[-2000:], sep="\n")
+            raise
 
     def start_cluster(self, workers=1, flags=("--no-gpus",)):
         """Names the cluster in the environment, and returns the address of its metrics."""

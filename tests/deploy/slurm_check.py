@@ -7,7 +7,7 @@ Needs root, and Debian's slurmctld, slurmd, slurm-client and munge. Takes about 
 import socket
 import unittest
 
-from rig import BRIEF, QUICKSTART, ROOT, Case, free_port, metrics, overrides, require
+from rig import BRIEF, QUICKSTART, ROOT, Case, free_port, overrides, read_steps, require
 
 CONFIG = """
 ClusterName=octet
@@ -68,12 +68,12 @@ class Slurm(Case):
         return self.eventually(ended, f"the end of job {job}", seconds=400)
 
     def await_steps(self):
-        self.eventually(lambda: len(metrics(self.run_folder)) >= 10, "ten steps")
-        return metrics(self.run_folder)
+        self.eventually(lambda: len(read_steps(self.run_folder)) >= 10, "ten steps")
+        return read_steps(self.run_folder)
 
     def expect_resumed(self, job, before):
         self.assertEqual(self.await_end(job), "COMPLETED", (self.scratch / "job.log").read_text())
-        lines = metrics(self.run_folder)
+        lines = read_steps(self.run_folder)
         self.assertEqual([line["step"] for line in lines], list(range(1, STEPS + 1)))
         # A step that was trained again would have taken another time.
         self.assertEqual(lines[: len(before)], before)
@@ -84,7 +84,7 @@ class Slurm(Case):
         before = self.await_steps()
         self.call("scancel", job)
         self.assertEqual(self.await_end(job), "CANCELLED")
-        self.assertLess(len(metrics(self.run_folder)), STEPS)
+        self.assertLess(len(read_steps(self.run_folder)), STEPS)
         self.expect_resumed(self.sbatch(), before)
 
     def test_a_job_that_is_warned_of_its_time_limit_is_queued_again(self):

@@ -4,7 +4,7 @@ import os
 import struct
 import unittest
 
-from rig import Case, metrics, require
+from rig import Case, read_steps, require
 
 
 def as_float32(number):
@@ -18,7 +18,7 @@ class EventFiles(Case):
         return EventAccumulator(str(self.scratch / "run/tensorboard"), {"scalars": 0})
 
     def expect_the_metrics(self, reader, steps):
-        lines = metrics(self.scratch / "run")
+        lines = read_steps(self.scratch / "run")
         self.assertEqual([line["step"] for line in lines], list(range(1, steps + 1)))
         reader.Reload()
         tags = {"train/loss": "loss", "train/grad_norm": "grad_norm", "eval/loss": "eval_loss"}
@@ -32,9 +32,9 @@ class EventFiles(Case):
         self.start_cluster()
         fields = {"training.steps": 200, "eval.every_steps": 20, "checkpoint.every_steps": 7}
         job = self.submit(fields)
-        self.eventually(lambda: len(metrics(self.scratch / "run")) >= 17, "some steps")
+        self.eventually(lambda: len(read_steps(self.scratch / "run")) >= 17, "some steps")
         self.call("octet", "cancel", job)
-        if len(metrics(self.scratch / "run")) == 200:
+        if len(read_steps(self.scratch / "run")) == 200:
             self.skipTest("the job ended before it could be stopped")
         open_tensorboard = self.reader().Reload()
         (first_file,) = (self.scratch / "run/tensorboard").iterdir()
