@@ -62,6 +62,8 @@ class Dashboards(Case):
         )
         self.addCleanup(self.call, "octet", "cancel", job)
         self.eventually(lambda: self.query("rate(octet_job_steps_total[20s]) > 0"), "two scrapes")
+        # A latency has a rate only if a call comes between two scrapes.
+        self.call("octet", "nodes")
 
         targets = [target for panel in PANELS for target in panel["targets"]]
         due = [t for t in targets if DEVICE == "cuda" or not GPU_SERIES.search(t["expr"])]

@@ -27,7 +27,8 @@ EXAMPLES = {
         H100,
         published("mistral-7b")
         | {"data.train": f"[{ROOT}/examples/chats.jsonl]", "data.eval_fraction": 0.25},
-        7_241_732_096,
+        # This tokenizer adds 11 rows to the embedding and the head.
+        7_241_732_096 + 2 * 11 * 4096,
     ),
     "phi3-12gb.yaml": (H100, published("phi-3-mini-128k"), 3_821_079_552),
     "pretrain.yaml": (
