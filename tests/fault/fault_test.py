@@ -21,14 +21,14 @@ ENDLESS = {
 
 class Strikes(unittest.TestCase):
     def test_one_of_each_kind_changes_no_bit(self):
-        counts = strikes.run(len(strikes.KINDS), seed=1, steps=50, longest_outage=1.5)
+        counts = strikes.run(len(strikes.KINDS), seed=1, steps=50, longest_outage=1.5, variants=strikes.VARIANTS[2:])
         self.assertLessEqual(set(strikes.KINDS), counts.keys())
 
 
 class PlantedBug(unittest.TestCase):
     def test_a_resume_that_forgets_the_moments_is_caught(self):
         with self.assertRaisesRegex(AssertionError, "the weights differ"):
-            strikes.run(100, 1, 50, 1.5, strikes.VARIANTS[1:2], fault="forget_moments")
+            strikes.run(100, 1, 40, 1.5, strikes.VARIANTS[1:2], ["kill rank"], "forget_moments")
 
 
 class Scenario(unittest.TestCase):

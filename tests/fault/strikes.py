@@ -2,7 +2,8 @@
 
     python3 tests/fault/strikes.py --strikes 100 --seed 1
 
-The seed fixes the kinds, targets and lengths of the strikes and the moments that they aim for.
+The seed draws the kinds, targets, lengths and moments of the strikes. Just where they land also
+depends on the machine's timing.
 """
 
 import argparse
@@ -62,10 +63,10 @@ class Rollbacks(threading.Thread):
 
 
 class Striker:
-    def __init__(self, cluster, seed, longest_outage):
+    def __init__(self, cluster, seed, longest_outage, kinds):
         self.cluster, self.dice, self.longest_outage = cluster, random.Random(seed), longest_outage
         self.counts = collections.Counter()
-        self._deck = []
+        self._kinds, self._deck = kinds, []
         # For each part that is out of order: when to mend it, and how.
         self._outages = {}
         self._known_ranks = set()
@@ -80,9 +81,9 @@ class Striker:
         return not self._outages
 
     def strike(self, folder):
-        """Returns False once the job has finished."""
+        """Tries the next strike of the deck. Returns False once the job has finished."""
         if not self._deck:
-            self._deck = self.dice.sample(KINDS, len(KINDS))
+            self._deck = self.dice.sample(self._kinds, len(self._kinds))
         aim = self.dice.choice(["start-up", "start-up", "save", "step"])
         delay, place = self.dice.random(), self.dice.random()
         length = self.dice.uniform(0.1, self.dice.choice([1.5, self.longest_outage]))
@@ -163,11 +164,11 @@ def check(cluster, job, folder, reference, rollback):
     until(lambda: not cluster.strays(), "the last process of the job to end")
 
 
-def run(strikes, seed, steps=200, longest_outage=12, variants=VARIANTS, fault=""):
+def run(strikes, seed, steps=200, longest_outage=12, variants=VARIANTS, kinds=KINDS, fault=""):
     """Returns how many strikes there were of each kind and at each moment."""
     with Cluster(["--worker-grace", "2"], environment={"OCTET_TEST_FAULT": fault}) as cluster:
         cluster.start_workers(WORKERS)
-        striker = Striker(cluster, seed, longest_outage)
+        striker = Striker(cluster, seed, longest_outage, kinds)
         number = longest = 0
         while striker.counts["all"] < strikes:
             settings = COMMON | variants[number % len(variants)] | {"training.steps": steps}
