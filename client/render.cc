@@ -77,20 +77,20 @@ std::string StateName(const v1::Job& job) {
 }
 
 std::string RenderLiveLine(const v1::Job& job) {
-  if (!job.has_last_step() || job.state() != v1::JOB_STATE_RUNNING) {
-    if (job.has_progress()) return Activity(job.progress());
+  const bool trains = job.has_last_step() && job.state() == v1::JOB_STATE_RUNNING;
+  if (!trains && !job.has_progress()) {
     const std::string state = absl::AsciiStrToLower(StateName(job));
     return job.reason().empty() ? state : absl::StrCat(state, ": ", job.reason());
   }
-  std::string line = absl::StrCat("step ", Steps(job), "  loss ", Loss(job.last_step().loss()));
-  if (job.has_progress()) return absl::StrCat(line, "  ", Activity(job.progress()));
-  absl::StrAppend(&line, "  ", Speed(job));
-  if (job.has_seconds_left()) {
-    absl::StrAppend(&line, "  ", FormatDuration(job.seconds_left()), " left");
+  std::vector<std::string> parts;
+  if (trains) parts = {"step " + Steps(job), "loss " + Loss(job.last_step().loss())};
+  parts.push_back(job.has_progress() ? Activity(job.progress()) : Speed(job));
+  if (job.has_seconds_left() && !job.has_progress()) {
+    parts.push_back(FormatDuration(job.seconds_left()) + " left");
   }
-  if (job.restarts() > 0) absl::StrAppend(&line, "  restarts ", job.restarts());
-  if (!job.reason().empty()) absl::StrAppend(&line, "  ", job.reason());
-  return line;
+  if (job.restarts() > 0) parts.push_back(absl::StrCat("restarts ", job.restarts()));
+  if (!job.reason().empty()) parts.push_back(job.reason());
+  return absl::StrJoin(parts, "  ");
 }
 
 std::string RenderSavedSteps(const v1::Job& job) {

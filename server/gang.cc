@@ -87,7 +87,8 @@ void BlameTheSilent(v1::JobRecord& record, const State& state) {
 
 void EndRank(v1::JobRecord& record, int rank, const v1::RankResult& result, absl::Time now) {
   record.mutable_ranks(rank)->set_ended(true);
-  if (HasOwnFailure(record)) return;
+  // Neither a rank's own failure nor rank 0's good end is ever overruled.
+  if (HasOwnFailure(record) || (record.has_outcome() && !record.outcome().has_failure())) return;
   if (!result.has_failure()) {
     // Rank 0 commits the model and the checkpoints, so its word is the job's.
     if (rank != 0) return;

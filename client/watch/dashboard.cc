@@ -60,7 +60,7 @@ void AddProgress(const v1::Job& job, const Style& style, Page& page) {
   if (job.attempt() > 1) absl::StrAppend(&title, "  attempt ", job.attempt());
   page.AddPainted("job", style.Paint(Style::kBold, FitWidth(PlainText(title), page.room())));
   if (!HasEnded(job)) page.Add("now", RenderLiveLine(job));
-  if (job.has_last_step()) page.Add("reason", job.reason());
+  if (HasEnded(job)) page.Add("reason", job.reason());
   if (job.plan().total_steps() <= 0) return;
   const double share = std::clamp(1.0 * job.step() / job.plan().total_steps(), 0.0, 1.0);
   const int width = page.room() - 5;

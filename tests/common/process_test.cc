@@ -2,9 +2,11 @@
 #include <unistd.h>
 
 #include "common/child_process.h"
+#include "common/file_lock.h"
 #include "common/printable.h"
 #include "common/rpc/connection.h"
 #include "common/rpc/listener.h"
+#include "common/work_count.h"
 #include "tests/testing/fixtures.h"
 #include "tests/testing/programs.h"
 
@@ -28,6 +30,23 @@ struct Shell {
   LineReader lines{pipe.read.get()};
   std::unique_ptr<ChildProcess> process;
 };
+
+TEST(FileLock, AWaiterSharesTheHoldersWorkAndGivesUpWhenThatStops) {
+  const testing::ScratchFolder folder;
+  const auto open = [&] { return Descriptor::Open(folder.Write("lock", ""), O_RDWR).value(); };
+  const Drafts drafts = {folder.path(), "key"};
+  Descriptor holder = open();
+  ASSERT_OK(AwaitLock(holder.get(), drafts, 100ms));
+  const int64_t before = work_count;
+  folder.Write("other.draft", "bytes");
+  EXPECT_TRUE(absl::IsDeadlineExceeded(AwaitLock(open().get(), drafts, 100ms)));
+  EXPECT_EQ(work_count, before);
+  folder.Write("key.draft", "bytes");
+  EXPECT_TRUE(absl::IsDeadlineExceeded(AwaitLock(open().get(), drafts, 100ms)));
+  EXPECT_EQ(work_count, before + 1);
+  holder = Descriptor();
+  ASSERT_OK(AwaitLock(open().get(), drafts, 100ms));
+}
 
 TEST(ChildProcess, GetsItsDescriptorsAndEnvironmentAndReportsItsStatus) {
   Shell shell("echo \"$ADDED ${HOME-unset}\" >&3; exit 7");

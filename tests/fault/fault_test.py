@@ -133,5 +133,17 @@ class Control(Scenario):
         self.assert_undisturbed(job_id, 0)
 
 
+class Shutdown(Scenario):
+    def test_workers_save_and_end_also_without_their_server(self):
+        self.cluster.start_workers("ab")
+        two = {"resources.ranks": 2, "checkpoint.every_steps": 100_000}
+        self.trains_on(self.cluster.submit("job", ENDLESS | two), "ab")
+        self.cluster.kill_server()
+        self.cluster.workers["b"].send_signal(signal.SIGTERM)
+        until(lambda: self.cluster.workers["b"].poll() == 0, "the worker to end")
+        folder = self.cluster.folder / "job"
+        self.assertTrue((folder / f"checkpoints/step-{len(read_steps(folder))}").is_dir())
+
+
 if __name__ == "__main__":
     unittest.main()

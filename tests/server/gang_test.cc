@@ -178,6 +178,12 @@ TEST_F(Gang, SucceedsWithRankZeroAlsoIfAnotherNeverEnds) {
   EXPECT_EQ(Job("job").state(), v1::JOB_STATE_SUCCEEDED);
 }
 
+TEST_F(Gang, HasSucceededWhateverBefallsARankAfterRankZero) {
+  Report("a", "job", 1, {kSuccess});
+  for (const int rank : {1, 2, 3}) Fail(rank, "RANK_DIED");
+  EXPECT_EQ(Job("job").state(), v1::JOB_STATE_SUCCEEDED);
+}
+
 TEST_F(Gang, AGetWaitsForItsSetAndAnotherAttemptCannotSetIt) {
   const auto call = [&](int attempt, int rank, const std::string& text) {
     return Do(StoreCalled{NodeOf(rank),

@@ -91,6 +91,27 @@ TEST_F(Stored, ADatabaseOfSchemaOneOpens) {
   EXPECT_EQ(Job("next").attempt(), 2) << "it has the defaults that were added since";
 }
 
+TEST_F(Stored, ADatabaseOfSchemaTwoOpens) {
+  RunSql(ReadFile(testing::SourcePath("tests/server/schema_2.sql")).value());
+  Start();
+  std::vector<v1::JobState> states;
+  for (const auto& [number, record] : state_.jobs.all()) states.push_back(record.job().state());
+  EXPECT_THAT(states, ElementsAre(v1::JOB_STATE_SUCCEEDED, v1::JOB_STATE_PAUSED,
+                                  v1::JOB_STATE_RUNNING, v1::JOB_STATE_QUEUED));
+  EXPECT_THAT(DescribeNodes(state_).at(0).drain_reason(), ::testing::HasSubstr("3 attempts"));
+  const v1::Job paused = state_.jobs.at(2).job();
+  EXPECT_EQ(paused.restarts(), 3);
+  EXPECT_EQ(paused.checkpoint().step(), 16);
+  EXPECT_EQ(store_->ReadSteps(paused.id(), 0).value().size(), 2);
+  EXPECT_THAT(store_->ReadLog(paused.id(), 8).value().lines(), ElementsAre("paused"));
+
+  Do(ResumeRequested{paused.id()});
+  Connect("node-1");
+  Connect("node-3");
+  EXPECT_EQ(Nodes(paused.id()), "node-3");
+  EXPECT_EQ(Job(paused.id()).attempt(), 5);
+}
+
 TEST_F(Stored, ARollbackTakesBackStepsButNoTotals) {
   Start();
   Connect("n");

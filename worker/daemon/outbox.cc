@@ -6,6 +6,7 @@ void Outbox::Add(v1::Report report) {
   report.set_sequence(++last_sequence_);
   if (report.has_log_line()) Track(lines_, kMaxLines);
   if (report.event().has_step()) Track(steps_, kMaxSteps);
+  if (report.event().has_checkpoint()) Track(checkpoints_, kMaxSteps);
   if (report.event().has_progress()) Track(progress_, 1);
   if (report.event().has_result()) has_result_ = true;
   reports_[last_sequence_] = std::move(report);

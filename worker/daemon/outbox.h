@@ -11,7 +11,8 @@ namespace octet::worker {
 
 // The reports of one rank that the coordinator has not acknowledged. One batch is in flight at
 // a time, so a busy coordinator gets fewer and larger ones. During a long outage the oldest log
-// lines and steps give way, and of progress only the newest is kept; a plan or a result never goes.
+// lines, steps and checkpoints give way, and of progress only the newest is kept; a plan or a
+// result never goes.
 class Outbox {
  public:
   static constexpr size_t kMaxLines = 10'000;
@@ -39,6 +40,7 @@ class Outbox {
   // The sequence numbers of the newest reports of each kind, acknowledged or not.
   std::deque<int64_t> lines_;
   std::deque<int64_t> steps_;
+  std::deque<int64_t> checkpoints_;
   std::deque<int64_t> progress_;
   int64_t last_sequence_ = 0;
   bool in_flight_ = false;

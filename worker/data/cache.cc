@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <chrono>
 
 #include "absl/strings/str_cat.h"
+#include "common/file_lock.h"
 #include "octet/v1/job_spec.pb.h"
 #include "worker/data/binary_tokens.h"
 #include "worker/data/ingest.h"
@@ -95,9 +95,8 @@ absl::StatusOr<std::unique_ptr<TokenFile>> OpenOrBuild(
   RemoveAbandonedDrafts(folder);
   const auto lock = Descriptor::Open(folder / (key + ".lock"), O_RDWR | O_CREAT);
   OCTET_RETURN_IF_ERROR(InCache(lock.status()));
-  // On a file system with no locks each process builds its own draft, which is only slower.
-  while (flock(lock->get(), LOCK_EX) != 0 && errno == EINTR) {
-  }
+  // Without locks, or behind a frozen holder, a process builds its own draft, which is only slower.
+  AwaitLock(lock->get(), {folder, key}, std::chrono::minutes(1)).IgnoreError();
   if (auto cached = TokenFile::Open(path); cached.ok()) return cached;
   OCTET_RETURN_IF_ERROR(Build(files, spec, settings, on_read, path));
   return TokenFile::Open(path);

@@ -177,7 +177,7 @@ absl::StatusOr<v1::RankResult> Run(const v1::RankStart& start, const EventFn& em
   if (!inputs) {
     // Loading cannot be interrupted, so each rank's lifeline has to know.
     signals.AskToSave(/*stop=*/true);
-    TakeLeave(start, store);
+    TakeLeave(start, store, /*stopping=*/true);
     return StoppedBeforeTraining();
   }
   *inputs->spec.mutable_model() = start.spec().model();
@@ -189,7 +189,9 @@ absl::StatusOr<v1::RankResult> Run(const v1::RankStart& start, const EventFn& em
     Attempt attempt = {start, **backend, *gang, signals, output, report, progress};
     OCTET_ASSIGN_OR_RETURN(result, TrainAndExport(attempt, *inputs));
   }
-  TakeLeave(start, store);
+  // Rank 0 may take long to commit the last checkpoint.
+  if (result.stopped()) gang->ExchangeOne(0).IgnoreError();
+  TakeLeave(start, store, result.stopped());
   return result;
 }
 

@@ -129,17 +129,18 @@ absl::StatusOr<std::filesystem::path> ShareFolder(const v1::RankStart& start, Ga
       " writes to output_dir ", folder.string(), "; choose a folder that all nodes share"));
 }
 
-void TakeLeave(const v1::RankStart& start, Store* store) {
+void TakeLeave(const v1::RankStart& start, Store* store, bool stopping) {
   if (start.world_size() <= 1) return;
+  const std::chrono::seconds patience = stopping ? kRollCall : TimeoutOf(start);
   // The work is done, so a rank that does not answer is no reason to fail.
   const auto key = [](int rank) { return absl::StrCat("done/", rank); };
   if (start.rank() == 0) {
     for (int rank = 1; rank < start.world_size(); ++rank) {
-      if (!store->Get(key(rank), TimeoutOf(start))) break;
+      if (!store->Get(key(rank), patience)) break;
     }
   }
   store->Set(key(start.rank()), "");
-  if (start.rank() != 0) store->Get(key(0), TimeoutOf(start));
+  if (start.rank() != 0) store->Get(key(0), patience);
 }
 
 v1::Failure BlameForCollective(const v1::RankStart& start, Store& store,

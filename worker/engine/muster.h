@@ -40,8 +40,9 @@ absl::Status FirstFailure(Gang& gang, const absl::Status& own);
 absl::StatusOr<std::filesystem::path> ShareFolder(const v1::RankStart& start, Gang& gang,
                                                   const std::string& name);
 
-// Returns once no rank needs its connections any more.
-void TakeLeave(const v1::RankStart& start, Store* store);
+// Returns once no rank needs its connections any more. Ranks that are `stopping` wait only briefly,
+// since the coordinator that carries their words may be stopping too.
+void TakeLeave(const v1::RankStart& start, Store* store, bool stopping);
 
 // After a collective failed: a rank that waits is seldom the cause, and all that wait end up here.
 // So this calls the roll, and blames who does not answer.

@@ -1,15 +1,16 @@
 #include "worker/hub/repo_cache.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "common/file_lock.h"
 #include "common/files.h"
 
 namespace octet {
@@ -27,12 +28,10 @@ void WriteIfPossible(const fs::path& path, const std::string& text) {
 }
 
 // Held until the descriptor closes.
-absl::StatusOr<Descriptor> Lock(const fs::path& path) {
+absl::StatusOr<Descriptor> Lock(const fs::path& path, const Drafts& drafts) {
   OCTET_RETURN_IF_ERROR(MakeFolders(path.parent_path()));
   OCTET_ASSIGN_OR_RETURN(Descriptor lock, Descriptor::Open(path, O_RDWR | O_CREAT));
-  while (flock(lock.get(), LOCK_EX) != 0) {
-    if (errno != EINTR) return FileError("lock", path);
-  }
+  OCTET_RETURN_IF_ERROR(AwaitLock(lock.get(), drafts, std::chrono::hours(1)));
   return lock;
 }
 
@@ -86,7 +85,8 @@ absl::Status RepoCache::Add(const std::string& commit, const std::string& name,
   const fs::path link = Snapshot(commit) / name;
   OCTET_RETURN_IF_ERROR(MakeFolders(blob.parent_path()));
   OCTET_RETURN_IF_ERROR(MakeFolders(link.parent_path()));
-  OCTET_ASSIGN_OR_RETURN(const Descriptor lock, Lock(locks_ / (etag + ".lock")));
+  OCTET_ASSIGN_OR_RETURN(const Descriptor lock,
+                         Lock(locks_ / (etag + ".lock"), {blob.parent_path(), etag}));
   if (Has(commit, name)) return absl::OkStatus();
 
   if (!IsFile(blob)) {
