@@ -1,7 +1,6 @@
 #include "server/demand.h"
 
 #include <algorithm>
-#include <string>
 
 namespace octet::server {
 namespace {
@@ -22,16 +21,12 @@ std::optional<int> BestCapability(const State& state, absl::Time now) {
 }
 
 Demand DemandOf(const v1::Job& job, std::optional<int> best_capability) {
-  const v1::ResourcesSpec& resources = job.spec().resources();
-  Demand demand{.ranks = std::max(resources.ranks(), 1)};
-  demand.min_ranks = resources.has_min_ranks() ? resources.min_ranks() : demand.ranks;
-  // A job that has trained keeps what `auto` chose for its device and precision.
-  const v1::JobSpec& spec = job.plan().has_spec() ? job.plan().spec() : job.spec();
-  const std::string& device = spec.resources().device();
-  demand.gpu = device == "cuda" || (device != "cpu" && best_capability);
+  const Wish wish = WishOf(job);
+  Demand demand{.gpu = wish.device == "cuda" || (wish.device != "cpu" && best_capability),
+                .min_ranks = wish.min_ranks,
+                .ranks = wish.ranks};
   // Where no card has FP8, a new job takes any, and its rank refuses that card by name.
-  if (demand.gpu && spec.precision().compute() == "fp8" &&
-      (job.has_plan() || best_capability >= kFp8Capability)) {
+  if (demand.gpu && wish.fp8 && (wish.has_trained || best_capability >= kFp8Capability)) {
     demand.min_capability = kFp8Capability;
   }
   return demand;

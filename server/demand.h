@@ -1,6 +1,5 @@
 #pragma once
 
-#include <compare>
 #include <optional>
 
 #include "server/pools.h"
@@ -17,8 +16,6 @@ struct Demand {
   bool Accepts(const SlotKind& kind) const {
     return kind.gpu == gpu && kind.capability >= min_capability;
   }
-  // NOLINTNEXTLINE(modernize-use-nullptr): it takes the generated `<=> 0` for a pointer.
-  auto operator<=>(const Demand&) const = default;
 };
 
 // Of the GPUs whose workers are not lost. Unset when there are none.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "absl/strings/match.h"
@@ -16,6 +17,8 @@ namespace {
 
 using Labels = std::vector<prometheus::ClientMetric::Label>;
 
+constexpr size_t kSeriesPerSpell = 1000;
+
 class Snapshot {
  public:
   // A name that ends in `_total` is a counter, and any other a gauge.
@@ -28,7 +31,10 @@ class Snapshot {
                                                        : prometheus::MetricType::Gauge};
     }
     family.metric.push_back({.label = std::move(labels), .counter = {value}, .gauge = {value}});
+    ++size_;
   }
+
+  size_t size() const { return size_; }
 
   std::vector<prometheus::MetricFamily> Take() {
     std::vector<prometheus::MetricFamily> families;
@@ -39,6 +45,7 @@ class Snapshot {
 
  private:
   std::map<std::string, prometheus::MetricFamily> families_;
+  size_t size_ = 0;
 };
 
 void AddTotals(Snapshot& out, const v1::Job& job) {
@@ -200,19 +207,33 @@ void AddGpu(Snapshot& out, const std::string& node, const v1::GpuStatus& gpu) {
 
 }  // namespace
 
-std::vector<prometheus::MetricFamily> CollectMetrics(const State& state, absl::Time now) {
+std::vector<prometheus::MetricFamily> CollectMetrics(const StateReader& read, absl::Time now) {
   Snapshot out;
   std::map<int, int> jobs_in_state;
-  for (const auto& [number, record] : state.jobs.all()) {
-    const v1::Job& job = record.job();
-    if (IsTask(job)) continue;
-    ++jobs_in_state[job.state()];
-    if (!IsFinal(job) || now - ToTime(job.end_time()) < kMetricsLinger)
-      AddJob(out, state, record, now);
+  for (std::optional<int64_t> first = 0; first;) {
+    read([&](const State& state) {
+      const auto& all = state.jobs.all();
+      auto next = all.lower_bound(*first);
+      for (const size_t enough = out.size() + kSeriesPerSpell;
+           next != all.end() && out.size() < enough; ++next) {
+        const v1::Job& job = next->second.job();
+        if (IsTask(job)) continue;
+        ++jobs_in_state[job.state()];
+        if (IsFinal(job) && now - ToTime(job.end_time()) >= kMetricsLinger) continue;
+        AddJob(out, state, next->second, now);
+      }
+      first = next == all.end() ? std::nullopt : std::optional(next->first);
+    });
   }
-  for (const v1::Node& node : DescribeNodes(state)) AddNode(out, node);
-  for (const auto& [name, node] : state.nodes) {
-    for (const v1::GpuStatus& gpu : node.status.gpus()) AddGpu(out, name, gpu);
+  std::vector<v1::Node> nodes;
+  std::vector<v1::WorkerStatus> statuses;
+  read([&](const State& state) {
+    nodes = DescribeNodes(state);
+    for (const v1::Node& node : nodes) statuses.push_back(state.nodes.at(node.name()).status);
+  });
+  for (size_t index = 0; index < nodes.size(); ++index) {
+    AddNode(out, nodes[index]);
+    for (const v1::GpuStatus& gpu : statuses[index].gpus()) AddGpu(out, nodes[index].name(), gpu);
   }
   out.Add("server_info", "Always 1; the labels describe the server.", {{"version", Version()}}, 1);
   for (int value = v1::JOB_STATE_QUEUED; value <= v1::JobState_MAX; ++value) {

@@ -30,18 +30,22 @@ std::map<std::string, Vacancy> Vacancies(const State& state) {
   std::map<std::string, Vacancy> vacancies;
   for (const auto& [name, node] : state.nodes) {
     if (!node.open()) continue;
-    Vacancy& vacancy = vacancies[name];
+    Vacancy& vacancy = vacancies.emplace_hint(vacancies.end(), name, Vacancy())->second;
     vacancy.cpu_slots = node.hello.cpu_slots();
-    for (const v1::Gpu& gpu : node.hello.gpus()) vacancy.gpus.insert(gpu.ordinal());
+    vacancy.gpus.reserve(node.hello.gpus_size());
+    for (const v1::Gpu& gpu : node.hello.gpus()) vacancy.gpus.push_back(gpu.ordinal());
   }
   for (const int64_t number : state.jobs.started()) {
     const v1::Job& job = state.jobs.at(number).job();
     if (!TakesSlots(job)) continue;
+    auto found = vacancies.end();
     for (const v1::Placement& placement : job.placements()) {
-      const auto found = vacancies.find(placement.node());
+      if (found == vacancies.end() || found->first != placement.node()) {
+        found = vacancies.find(placement.node());
+      }
       if (found == vacancies.end()) continue;
       if (placement.has_gpu()) {
-        found->second.gpus.erase(placement.gpu());
+        std::erase(found->second.gpus, placement.gpu());
       } else {
         --found->second.cpu_slots;
       }
@@ -56,21 +60,25 @@ std::map<SlotKind, Pool> FindPools(const State& state, absl::Time now) {
   for (const auto& [name, node] : state.nodes) {
     if (node.standing.drained || node.leaving || IsLost(state, node, now)) continue;
     const Vacancy& vacancy = vacancies[name];
-    SlotKind kind = KindOf(node.hello, nullptr);
     v1::Placement slot;
     slot.set_node(name);
+    Pool* pool = node.hello.cpu_slots() > 0 ? &pools[KindOf(node.hello, nullptr)] : nullptr;
     const auto add = [&](bool is_free) {
-      Pool& pool = pools[kind];
-      ++pool.slots;
+      ++pool->slots;
       if (!is_free) return;
-      ++pool.free_slots;
-      pool.free[slot.node()].push_back(slot);
+      ++pool->free_slots;
+      pool->free[slot.node()].push_back(slot);
     };
     for (int index = 0; index < node.hello.cpu_slots(); ++index) add(index < vacancy.cpu_slots);
+    const v1::Gpu* last = nullptr;
     for (const v1::Gpu& gpu : node.hello.gpus()) {
-      kind = KindOf(node.hello, &gpu);
+      if (last == nullptr || gpu.name() != last->name() ||
+          gpu.compute_capability() != last->compute_capability()) {
+        pool = &pools[KindOf(node.hello, &gpu)];
+      }
+      last = &gpu;
       slot.set_gpu(gpu.ordinal());
-      add(vacancy.gpus.contains(gpu.ordinal()));
+      add(std::ranges::count(vacancy.gpus, gpu.ordinal()) > 0);
     }
   }
   return pools;

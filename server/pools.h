@@ -13,7 +13,8 @@ namespace octet::server {
 // What a node has left to give.
 struct Vacancy {
   int cpu_slots = 0;
-  std::set<int> gpus;
+  // Their ordinals.
+  std::vector<int> gpus;
 };
 
 // Only the nodes that can take a job now have an entry.

@@ -52,20 +52,21 @@ class Round {
     }
   }
 
-  // Jobs must come in the order in which they are served.
-  void Serve(const v1::JobRecord& record) {
+  // Jobs must come in the order in which they are served. False if this one gets nothing, and then
+  // no later job of its wish would.
+  bool Serve(const v1::JobRecord& record) {
     const v1::Job& job = record.job();
     if (!TakesSlots(job)) return PlacePreview(record);
-    if (IsStarted(job)) return Grow(record);
-    const Demand demand = DemandOf(job, best_capability_);
-    // Nobody waits for a preview or a benchmark long enough to be worth a preemption.
-    if (unmet_.contains(demand) || Place(record, demand) ||
-        (!IsTask(job) && Preempt(job, demand))) {
-      return;
+    if (IsStarted(job)) {
+      Grow(record);
+      return true;
     }
-    if (!IsTask(job)) unmet_.insert(demand);
+    const Demand demand = DemandOf(job, best_capability_);
+    // A benchmark is not worth another job's restart.
+    if (Place(record, demand) || (!IsTask(job) && Preempt(job, demand))) return true;
     const bool is_young = now_ - ToTime(job.create_time()) < kBackfillWindow;
     KeepSlots(demand, is_young ? job.spec().resources().priority() : INT_MAX);
+    return false;
   }
 
   Decisions TakeDecisions() { return std::move(decisions_); }
@@ -139,14 +140,15 @@ class Round {
     if (!IsEnding(record)) decisions_.growths.push_back(record.number());
   }
 
-  void PlacePreview(const v1::JobRecord& record) {
+  bool PlacePreview(const v1::JobRecord& record) {
     const auto idlest =
         std::ranges::min_element(previews_, {}, [](const auto& node) { return node.second; });
-    if (idlest == previews_.end() || idlest->second >= kPreviewsPerNode) return;
+    if (idlest == previews_.end() || idlest->second >= kPreviewsPerNode) return false;
     ++idlest->second;
     v1::Placement placement;
     placement.set_node(idlest->first);
     decisions_.starts.push_back({record.number(), {placement}});
+    return true;
   }
 
   // In the largest pool, which stays the same while jobs come and go.
@@ -171,7 +173,6 @@ class Round {
   // Of the started jobs.
   int lowest_priority_ = INT_MAX;
   std::optional<std::map<SlotKind, std::vector<Tenant>>> tenants_;
-  std::set<Demand> unmet_;
   Decisions decisions_;
 };
 
@@ -183,10 +184,17 @@ Decisions Schedule(const State& state, absl::Time now) {
     if (MayGrow(state, state.jobs.at(number), now)) growers.insert(TurnOf(state.jobs.at(number)));
   }
   if (state.storage_failing || (state.jobs.queued().empty() && growers.empty())) return {};
-  std::vector<JobTable::Turn> turns;
-  std::ranges::merge(state.jobs.queued(), growers, std::back_inserter(turns));
+  // The next job of each lane, with that lane.
+  std::map<JobTable::Turn, const std::set<JobTable::Turn>*> heads;
+  for (const auto& [wish, lane] : state.jobs.lanes()) heads.emplace(*lane.begin(), &lane);
+  if (!growers.empty()) heads.emplace(*growers.begin(), &growers);
   Round round(state, now);
-  for (const auto& [order, number] : turns) round.Serve(state.jobs.at(number));
+  while (!heads.empty()) {
+    const auto [turn, lane] = *heads.begin();
+    heads.erase(heads.begin());
+    if (!round.Serve(state.jobs.at(turn.second))) continue;
+    if (const auto next = lane->upper_bound(turn); next != lane->end()) heads.emplace(*next, lane);
+  }
   return round.TakeDecisions();
 }
 

@@ -8,6 +8,7 @@
 #include <exception>
 #include <iostream>
 #include <mutex>
+#include <thread>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
@@ -27,7 +28,12 @@ class Scrape final : public prometheus::Collectable {
   std::vector<prometheus::MetricFamily> Collect() const override {
     const std::lock_guard lock(mutex_);
     if (coordinator_ == nullptr) return {};
-    return coordinator_->Read(CollectMetrics);
+    const auto read = [this](const std::function<void(const State&)>& view) {
+      coordinator_->Read([&](const State& state, absl::Time /*now*/) { view(state); });
+      // Or this thread would have the lock again before a waiting one has woken.
+      std::this_thread::sleep_for(std::chrono::microseconds(500));
+    };
+    return CollectMetrics(read, absl::Now());
   }
 
   // Once it returns, no scrape reads the coordinator.

@@ -1,5 +1,7 @@
 #include "server/state.h"
 
+#include <algorithm>
+
 #include "absl/strings/strip.h"
 
 namespace octet::server {
@@ -42,6 +44,18 @@ absl::Time ToTime(const google::protobuf::Timestamp& timestamp) {
   return absl::FromUnixSeconds(timestamp.seconds()) + absl::Nanoseconds(timestamp.nanos());
 }
 
+Wish WishOf(const v1::Job& job) {
+  const v1::ResourcesSpec& resources = job.spec().resources();
+  const v1::JobSpec& chosen = job.plan().has_spec() ? job.plan().spec() : job.spec();
+  const int ranks = std::max(resources.ranks(), 1);
+  return {.task = job.task().kind_case(),
+          .device = chosen.resources().device(),
+          .fp8 = chosen.precision().compute() == "fp8",
+          .has_trained = job.has_plan(),
+          .min_ranks = resources.has_min_ranks() ? resources.min_ranks() : ranks,
+          .ranks = ranks};
+}
+
 void JobTable::Put(v1::JobRecord record) {
   const v1::Job& job = record.job();
   const int64_t number = record.number();
@@ -49,7 +63,10 @@ void JobTable::Put(v1::JobRecord record) {
   by_id_[job.id()] = number;
   for (const std::string& request_id : record.request_ids()) by_request_[request_id] = number;
   if (HoldsFolder(job)) by_folder_[job.spec().output_dir()] = number;
-  if (job.state() == v1::JOB_STATE_QUEUED) queued_.insert(TurnOf(record));
+  if (job.state() == v1::JOB_STATE_QUEUED) {
+    queued_.insert(TurnOf(record));
+    lanes_[WishOf(job)].insert(TurnOf(record));
+  }
   if (IsStarted(job)) started_.insert(number);
   if (IsFinal(job) && IsTask(job)) ended_tasks_.insert(number);
   records_[number] = std::move(record);
@@ -62,7 +79,11 @@ void JobTable::Erase(const std::string& id) {
   for (const std::string& request_id : record->request_ids()) by_request_.erase(request_id);
   if (HoldsFolder(record->job())) by_folder_.erase(record->job().spec().output_dir());
   by_id_.erase(id);
-  queued_.erase(TurnOf(*record));
+  if (queued_.erase(TurnOf(*record)) > 0) {
+    const auto lane = lanes_.find(WishOf(record->job()));
+    lane->second.erase(TurnOf(*record));
+    if (lane->second.empty()) lanes_.erase(lane);
+  }
   ended_tasks_.erase(number);
   started_.erase(number);
   records_.erase(number);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -31,6 +32,21 @@ std::string StateName(v1::JobState state);
 google::protobuf::Timestamp ToTimestamp(absl::Time time);
 absl::Time ToTime(const google::protobuf::Timestamp& timestamp);
 
+// All that decides, beside its turn, which slots a job can take.
+struct Wish {
+  v1::Task::KindCase task = v1::Task::KIND_NOT_SET;
+  // A job that has trained keeps what `auto` chose for these two.
+  std::string device;
+  bool fp8 = false;
+  bool has_trained = false;
+  int min_ranks = 1;
+  int ranks = 1;
+
+  // NOLINTNEXTLINE(modernize-use-nullptr): it takes the generated `<=> 0` for a pointer.
+  auto operator<=>(const Wish&) const = default;
+};
+Wish WishOf(const v1::Job& job);
+
 // Every job that the coordinator knows, and the ways to find one.
 class JobTable {
  public:
@@ -49,6 +65,8 @@ class JobTable {
   // Minus the priority, and the number: the order in which jobs are served.
   using Turn = std::pair<int, int64_t>;
   const std::set<Turn>& queued() const { return queued_; }
+  // The same jobs by their wish, so that a scheduler can skip those behind one that has to wait.
+  const std::map<Wish, std::set<Turn>>& lanes() const { return lanes_; }
   const std::set<int64_t>& started() const { return started_; }
   const std::set<int64_t>& ended_tasks() const { return ended_tasks_; }
   const v1::JobRecord& at(int64_t number) const { return records_.at(number); }
@@ -60,6 +78,7 @@ class JobTable {
 
   std::map<int64_t, v1::JobRecord> records_;
   std::set<Turn> queued_;
+  std::map<Wish, std::set<Turn>> lanes_;
   std::set<int64_t> started_;
   std::set<int64_t> ended_tasks_;
   Index by_id_;

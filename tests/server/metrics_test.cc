@@ -27,7 +27,8 @@ class Metrics : public Scenario {
   }
 
   std::string Scrape() {
-    return prometheus::TextSerializer().Serialize(CollectMetrics(state_, now_));
+    const auto read = [this](const auto& view) { view(state_); };
+    return prometheus::TextSerializer().Serialize(CollectMetrics(read, now_));
   }
 };
 
@@ -100,6 +101,11 @@ TEST_F(Metrics, ShowWhatAFailureCostButNotAPause) {
        }) {
     EXPECT_THAT(Scrape(), HasSubstr(line + "\n"));
   }
+}
+
+TEST_F(Metrics, CountEachJobOfALongQueueOnce) {
+  for (int number = 0; number < 1200; ++number) Submit(std::to_string(number));
+  EXPECT_THAT(Scrape(), HasSubstr("octet_server_jobs{state=\"QUEUED\"} 1200\n"));
 }
 
 TEST_F(Metrics, LeaveOutWhatWasNotMeasured) {
