@@ -1,0 +1,8 @@
+# step-4 and metrics.jsonl are from one run of this job on two ranks.
+model: {path: .., from_scratch: true}
+data: {train: [../train.jsonl]}
+training: {steps: 8, batch_samples: 4}
+optimizer: {learning_rate: 0.03}
+precision: {compute: fp16, weights: fp16, moments: int8, loss_scale: {initial: 64}}
+checkpoint: {every_steps: 4}
+resources: {device: cpu}
