@@ -111,8 +111,10 @@ Shard Engine::unique_state(ParameterId id, StateKind kind) const {
 
 Counters Engine::counters() {
   Counters counters = {optimizer_.updates(), loss_scale_};
-  for (const auto& [role, scales] : ScalesByRole())
-    counters.amax_histories[role] = scales->history();
+  for (const auto& [role, scales] : ScalesByRole()) {
+    // Weights are measured at every cast, so their history decides nothing.
+    if (scales != &weights_.scales()) counters.amax_histories[role] = scales->history();
+  }
   return counters;
 }
 

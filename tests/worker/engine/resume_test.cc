@@ -126,6 +126,44 @@ TEST_F(Resume, TwentyFp8StepsEqualTenARestartAndTenAndOneInTheSecondEpoch) {
   }
 }
 
+TEST_F(Resume, EachStorageFormatGoesOnBitForBit) {
+  settings_.insert(settings_.end(), {"precision.compute=auto", "sharding.strategy=full_shard"});
+  const Settings formats[] = {{"precision.level=o2"},
+                              {"precision.compute=bf16", "precision.moments=int8",
+                               "memory.offload.optimizer=host", "memory.offload.weights=host"},
+                              // The scale moves on both sides of the restart.
+                              {"precision.compute=fp16", "precision.loss_scale.window=2"}};
+  for (const Settings& format : formats) {
+    SCOPED_TRACE(format.front());
+    const std::string folder = std::to_string(attempts_);
+    ASSERT_OK(Run(folder + "-whole", {format, "aa"}).status());
+    ASSERT_OK(Run(folder, {format, "aa", 5}).status());
+    EXPECT_EQ(Run(folder, {format, "aa"}).plan.resumed_step(), 5);
+    ExpectSameRun(folder, folder + "-whole");
+  }
+}
+
+TEST_F(Resume, WithNoRoomForASnapshotItSavesTheSame) {
+  settings_.emplace_back("memory.recompute=none");
+  ASSERT_OK(Run("whole").status());
+  const auto limit = [](int kibibytes) {
+    return Settings{"memory.host_limit=" + std::to_string(kibibytes) + "KiB"};
+  };
+  int too_little = 1;
+  int enough = 8 << 20;
+  while (enough - too_little > 64) {
+    const int middle = (too_little + enough) / 2;
+    (Run(std::to_string(middle), {limit(middle), "a", 1}).status().ok() ? enough : too_little) =
+        middle;
+  }
+  log_.str("");
+  ASSERT_OK(Run("out", {limit(enough), "a", 5}).status());
+  EXPECT_THAT(log_.str(), HasSubstr("training waits"));
+  EXPECT_THAT(Saved("out"), ElementsAre(4, 5));
+  ASSERT_OK(Run("out", {limit(enough)}).status());
+  ExpectSameRun("out", "whole");
+}
+
 TEST_F(Resume, SavedOnFourRanksItGoesOnUnderAnyStrategyOnThreeAndOnOne) {
   // A smaller one magnifies the rounding of gradients that nearly cancel.
   settings_.emplace_back("optimizer.epsilon=1e-5");
@@ -367,9 +405,6 @@ TEST_F(Resume, ResumeFromCarriesWeightsMomentsAndTheStepIntoANewFolder) {
   const std::string from = From("whole/checkpoints/step-4");
   ExpectToContinue(Run("same", {{from}}), Metrics("whole"), 0);
   EXPECT_EQ(Metrics("same").front()["step"], 5);
-  ExpectToContinue(Run("narrow", {{from, "precision.compute=bf16", "precision.weights=bf16",
-                                   "precision.moments=bf16"}}),
-                   Metrics("whole"), 0.02);
 
   const Settings other = {from, "optimizer.schedule=constant", "optimizer.learning_rate=0.5",
                           "training.batch_samples=2"};
@@ -379,11 +414,27 @@ TEST_F(Resume, ResumeFromCarriesWeightsMomentsAndTheStepIntoANewFolder) {
   EXPECT_EQ(Run("other", {other}).plan.resumed_step(), 6);
 }
 
+TEST_F(Resume, ResumeFromConvertsBetweenStorageFormats) {
+  settings_.insert(settings_.end(), {"precision.compute=bf16", "checkpoint.keep=3"});
+  const Settings formats[] = {{"precision.weights=fp32", "precision.moments=fp32"},
+                              {"precision.weights=fp16", "precision.moments=fp8"},
+                              {"precision.weights=bf16", "precision.moments=int8"}};
+  for (const Settings& saved : formats) {
+    const std::string source = std::to_string(attempts_);
+    ASSERT_OK(Run(source, {saved, "aa"}).status());
+    for (Settings wanted : formats) {
+      SCOPED_TRACE(saved.back() + " to " + wanted.back());
+      wanted.push_back(From(source + "/checkpoints/step-4"));
+      ExpectToContinue(Run(std::to_string(attempts_), {wanted}), Metrics(source), 0.02);
+    }
+  }
+}
+
 // Never write these files again: they are what users have on their disks.
 TEST_F(Resume, CheckpointsOfFormatVersion1TrainOnAsTheyDid) {
   const fs::path fixtures = SourcePath("tests/worker/engine/format_1");
-  // FP8's rounding magnifies the differences between processors.
-  for (const auto& [name, tolerance] : {std::pair("fp32", 1e-5), {"fp8", 0.02}}) {
+  // Narrow formats magnify the differences between processors.
+  for (const auto& [name, tolerance] : {std::pair("fp32", 1e-5), {"fp8", 0.02}, {"int8", 0.02}}) {
     job_ = fixtures / name / "job.yaml";
     settings_ = {From(fixtures / name / "step-4")};
     const Ending ending = Run(name);
