@@ -70,10 +70,9 @@ done
 ranks=$((SLURM_JOB_NUM_NODES * ${SLURM_GPUS_ON_NODE:-1}))
 id=$("${octet[@]}" submit --set "resources.ranks=$ranks" "$@")
 
-# save_and_requeue: what the warning before the time limit calls for.
+# A job that cannot save trains on until the time limit.
 save_and_requeue() {
-  "${octet[@]}" pause "$id" >&2 || true
-  if "${octet[@]}" status "$id" --json | grep -q '"state": "PAUSED"'; then
+  if [[ $("${octet[@]}" pause "$id" --json) == *'"state": "PAUSED"'* ]]; then
     scontrol requeue "$SLURM_JOB_ID"
     exit 0
   fi

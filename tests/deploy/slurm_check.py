@@ -65,7 +65,7 @@ class Slurm(Case):
             state = self.call("squeue", "--states=all", "-ho", "%T", "--jobs", job).strip()
             return state if state in ("COMPLETED", "FAILED", "CANCELLED") else None
 
-        return self.eventually(ended, f"the end of job {job}", seconds=400)
+        return self.eventually(ended, f"the end of job {job}", seconds=300)
 
     def await_steps(self):
         self.eventually(lambda: len(read_steps(self.run_folder)) >= 10, "ten steps")
