@@ -13,6 +13,9 @@
 
 namespace octet {
 
+// What a process has on a GPU before it allocates: CUDA's context and the libraries' handles.
+inline constexpr int64_t kContextBytes = int64_t{640} << 20;
+
 struct DeviceInfo {
   std::string name;
   // 90 for compute capability 9.0; 0 for the CPU.

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 
 #include "absl/status/status.h"
 
@@ -34,7 +35,8 @@ class DeviceFile {
 
   virtual ~DeviceFile() = default;
 
-  virtual bool uses_cufile() const = 0;
+  // Empty if cuFile moves the bytes.
+  virtual std::string WhyNoCuFile() const = 0;
   // Waits for `after`, and returns when the bytes have arrived.
   virtual absl::Status Move(Direction direction, const Fence& after, void* device, int64_t bytes,
                             int64_t offset) = 0;

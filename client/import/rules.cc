@@ -121,7 +121,8 @@ constexpr auto kAccelerate = std::to_array<ImportRule>({
     {"fsdp_sharding_strategy fsdp_config.sharding_strategy fsdp_reshard_after_forward "
      "fsdp_config.reshard_after_forward",
      kChoice, "sharding.strategy", "see sharding.strategy for the choices", kStrategies},
-    {"fsdp_activation_checkpointing fsdp_config.activation_checkpointing", kFlag, "recompute"},
+    {"fsdp_activation_checkpointing fsdp_config.activation_checkpointing", kChoice,
+     "memory.recompute", "it is off", "true=full false=-"},
     NotNeeded("fsdp_state_dict_type fsdp_config.state_dict_type",
               "the saved model is always whole"),
     NotNeeded("fsdp_config.* fsdp_*", "Octet loads, shards and prefetches layer by layer itself"),
@@ -183,7 +184,8 @@ constexpr auto kTrainer = std::to_array<ImportRule>({
      "evaluation goes by steps; the spec evaluates after the last", "steps=steps no=no epoch=!no"},
     {"eval_steps", kReal, "eval_steps"},
     NotSupported("eval_on_start eval_delay", "evaluation follows eval.every_steps"),
-    {"gradient_checkpointing", kFlag, "recompute"},
+
+    {"gradient_checkpointing", kChoice, "memory.recompute", "it is off", "true=full false=-"},
     NotNeeded("gradient_checkpointing_kwargs*", "Octet recomputes with its own code"),
     {"save_strategy", kChoice, "save_strategy",
      "checkpoints go by steps; see checkpoint.every_steps", "steps=steps no=no"},

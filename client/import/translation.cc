@@ -208,8 +208,6 @@ class Translator {
         if (fact != nullptr) Set("precision.compute", JsonText(format), {fact});
       }
     }
-    if (const Fact* fact = When("recompute", "true"))
-      Set("memory.recompute", JsonText("full"), {fact});
     if (const Fact* fact = When("deterministic", "true"))
       Set("training.deterministic", "true", {fact});
   }

@@ -25,7 +25,7 @@ class CpuFile final : public DeviceFile {
   CpuFile(int descriptor, DeviceMemory buffer)
       : descriptor_(descriptor), buffer_(std::move(buffer)) {}
 
-  bool uses_cufile() const override { return false; }
+  std::string WhyNoCuFile() const override { return "cuFile is for GPUs"; }
   absl::Status Move(Direction direction, const Fence&, void* device, int64_t bytes,
                     int64_t offset) override {
     return MoveThroughBuffer(

@@ -43,6 +43,8 @@ class CudaBackend final : public Backend {
     size_t free = 0;
     size_t total = 0;
     stream_.Check(cudaMemGetInfo(&free, &total), "counting its memory");
+    // No more than an idle card is taken to have, so that a plan made without opening it holds.
+    free = std::min<size_t>(free, total - kContextBytes);
     device_ = {card.name, card.major * 10 + card.minor, static_cast<int64_t>(free),
                PeakFlops(card.name)};
   }

@@ -26,10 +26,15 @@ absl::Status Reach(int ordinal, const Fence& fence) {
 
 class BufferedFile final : public DeviceFile {
  public:
-  BufferedFile(int ordinal, int descriptor, DeviceMemory buffer, cudaStream_t stream)
-      : ordinal_(ordinal), descriptor_(descriptor), buffer_(std::move(buffer)), stream_(stream) {}
+  BufferedFile(int ordinal, int descriptor, DeviceMemory buffer, cudaStream_t stream,
+               std::string reason)
+      : ordinal_(ordinal),
+        descriptor_(descriptor),
+        buffer_(std::move(buffer)),
+        stream_(stream),
+        reason_(std::move(reason)) {}
 
-  bool uses_cufile() const override { return false; }
+  std::string WhyNoCuFile() const override { return reason_; }
 
   absl::Status Move(Direction direction, const Fence& after, void* device, int64_t bytes,
                     int64_t offset) override {
@@ -50,14 +55,17 @@ class BufferedFile final : public DeviceFile {
   int descriptor_;
   DeviceMemory buffer_;
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
+  std::string reason_;
 };
 
 class CuFile final : public DeviceFile {
  public:
-  // Null where cuFile is missing or does not work.
-  static std::unique_ptr<DeviceFile> Open(int ordinal, int descriptor) {
+  static absl::StatusOr<std::unique_ptr<DeviceFile>> Open(int ordinal, int descriptor) {
+    const char* setting = std::getenv("OCTET_CUFILE");
+    if (setting != nullptr && std::string_view(setting) == "OFF")
+      return absl::UnavailableError("OCTET_CUFILE is OFF");
     void* library = dlopen("libcufile.so.0", RTLD_NOW);
-    if (library == nullptr) return nullptr;
+    if (library == nullptr) return absl::UnavailableError("libcufile.so.0 does not load");
     const auto find = [&]<typename Function>(Function*& function, const char* name) {
       function = reinterpret_cast<Function*>(dlsym(library, name));
       return function != nullptr;
@@ -70,22 +78,29 @@ class CuFile final : public DeviceFile {
     CUfileHandle_t handle = nullptr;
     if (!find(enroll, "cuFileHandleRegister") || !find(file->withdraw_, "cuFileHandleDeregister") ||
         !find(file->read_, "cuFileRead") || !find(file->write_, "cuFileWrite") ||
-        enroll(&handle, &description).err != CU_FILE_SUCCESS) {
-      return nullptr;
+        !find(file->close_, "cuFileDriverClose_v2")) {
+      return absl::UnavailableError("libcufile.so.0 is too old");
+    }
+    if (const CUfileOpError error = enroll(&handle, &description).err; error != CU_FILE_SUCCESS) {
+      return absl::UnavailableError(
+          absl::StrCat("cuFile refuses the file: ", cufileop_status_error(error)));
     }
     file->handle_ = handle;
     void* trial = nullptr;
-    const bool works = cudaMalloc(&trial, kAlignment) == cudaSuccess &&
-                       file->Move(Direction::kFromDevice, {}, trial, kAlignment, 0).ok();
+    absl::Status status = StatusOf(cudaMalloc(&trial, kAlignment));
+    if (status.ok()) status = file->Move(Direction::kFromDevice, {}, trial, kAlignment, 0);
     cudaFree(trial);
-    return works ? std::move(file) : nullptr;
+    if (!status.ok())
+      return absl::UnavailableError(absl::StrCat("cuFile cannot write: ", status.message()));
+    return file;
   }
 
   ~CuFile() override {
     if (handle_ != nullptr) withdraw_(handle_);
+    if (close_ != nullptr) close_();
   }
 
-  bool uses_cufile() const override { return true; }
+  std::string WhyNoCuFile() const override { return ""; }
 
   absl::Status Move(Direction direction, const Fence& after, void* device, int64_t bytes,
                     int64_t offset) override {
@@ -104,22 +119,22 @@ class CuFile final : public DeviceFile {
   decltype(cuFileHandleDeregister)* withdraw_ = nullptr;
   decltype(cuFileRead)* read_ = nullptr;
   decltype(cuFileWrite)* write_ = nullptr;
+  CUfileError_t (*close_)() = nullptr;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<DeviceFile>> OpenFile(int ordinal, int descriptor) {
-  const char* setting = std::getenv("OCTET_CUFILE");
-  if (setting == nullptr || std::string_view(setting) != "OFF") {
-    if (std::unique_ptr<DeviceFile> file = CuFile::Open(ordinal, descriptor)) return file;
-    cudaGetLastError();
-  }
+  absl::StatusOr<std::unique_ptr<DeviceFile>> file = CuFile::Open(ordinal, descriptor);
+  if (file.ok()) return file;
+  cudaGetLastError();
   absl::StatusOr<DeviceMemory> buffer = AllocatePinned(ordinal, DeviceFile::kBufferBytes);
   if (!buffer.ok()) return buffer.status();
   cudaStream_t stream = nullptr;
   const cudaError_t result = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
   if (result != cudaSuccess) return StatusOf(result);
-  return std::make_unique<BufferedFile>(ordinal, descriptor, *std::move(buffer), stream);
+  return std::make_unique<BufferedFile>(ordinal, descriptor, *std::move(buffer), stream,
+                                        std::string(file.status().message()));
 }
 
 }  // namespace octet::cuda

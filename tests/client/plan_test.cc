@@ -48,7 +48,7 @@ TEST_F(OctetPlan, CountsThePublishedModelsParameters) {
 
 TEST_F(OctetPlan, DescribesNodesThatAreNotHereAndWritesNothing) {
   const Outcome outcome =
-      Octet("plan", Synthetic(gpt2_) + "resources: {ranks: 12}\nprecision: {level: O2}",
+      Octet("plan", Synthetic(gpt2_) + "resources: {ranks: 12}\nprecision: {level: o2}",
             {"--gpu", "H100-80GB", "--gpus-per-node", "4"});
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   for (const char* text : {"124,439,808", "12 x h100-80gb on 3 nodes", "gate_up",

@@ -105,7 +105,7 @@ ActivationRooms::ActivationRooms(Arena& arena, const ModelConfig& config,
     shared.resize(needs.size());
     for (size_t i = 0; i < needs.size(); ++i) {
       Tensor& tensor = *needs[i].tensor;
-      if (plan.RedoOf(layer) < needs[i].spared_by) {
+      if (plan.RedoOf(layer, config.layers) < needs[i].spared_by) {
         keep(tensor, layer, layer);
         continue;
       }
@@ -128,7 +128,8 @@ ActivationRooms::ActivationRooms(Arena& arena, const ModelConfig& config,
                                                   : arena.TakeBytes(layer.output.bytes());
     if (precision.fp8) {
       layer.gated_again = {.transposed = codes.Shaped(config.intermediate_size, rows)};
-    } else if (plan.RedoOf(index) == Redo::kNorms || plan.RedoOf(index) == Redo::kNormsAndUp) {
+    } else if (const Redo redo = plan.RedoOf(index, config.layers);
+               redo == Redo::kNorms || redo == Redo::kNormsAndUp) {
       layer.gated_again = layer.gated;
     }
     layer.gated_for_backward = layer.gated_again ? layer.gated_again : layer.gated;

@@ -67,11 +67,11 @@ class DiskShelf final : public Shelf {
   }
 
   std::string Describe() const override {
+    const std::string reason = file_->WhyNoCuFile();
+    if (reason.empty()) return folder_.string() + " through cuFile";
     const bool direct = (fcntl(descriptor_.get(), F_GETFL) & O_DIRECT) != 0;
-    return absl::StrCat(folder_.string(), " through ",
-                        file_->uses_cufile() ? "cuFile"
-                        : direct             ? "direct I/O"
-                                             : "the page cache");
+    return absl::StrCat(folder_.string(), " through ", direct ? "direct I/O" : "the page cache",
+                        " (", reason, ")");
   }
 
  private:

@@ -71,7 +71,8 @@ LayerActivations SavedActivations::ForBackward(int layer, int64_t rows,
   }
   const LayerActivations view = View(layer, rows);
   // The shared room still holds what the last layer wrote.
-  if (layer + 1 < std::ssize(rooms_.layers)) recompute(view, plan_.RedoOf(layer));
+  if (const int layers = std::ssize(rooms_.layers); layer + 1 < layers)
+    recompute(view, plan_.RedoOf(layer, layers));
   return view;
 }
 

@@ -16,8 +16,8 @@ constexpr int64_t kMiB = 1 << 20;
 constexpr int64_t kKernelBytes = 384 * kMiB;
 // For NCCL's kernels and buffers, which it sets up as they are first used.
 constexpr int64_t kNcclBytes = 1024 * kMiB;
-// cuFile's default for the buffers that it copies through.
-constexpr int64_t kCuFileBytes = 128 * kMiB;
+// For the buffers that cuFile copies through.
+constexpr int64_t kCuFileBytes = 512 * kMiB;
 // In host memory: the code, the tokenizer and small buffers, and on a GPU NVIDIA's libraries.
 constexpr int64_t kCpuProgramBytes = 128 * kMiB;
 constexpr int64_t kGpuProgramBytes = 2048 * kMiB;
@@ -53,7 +53,6 @@ Budget::Budget(const v1::JobSpec& spec, const PlanRequest& request) : request_(r
   if (device.is_gpu()) {
     reserves_.device["reserve for cuBLASLt and cuDNN"] = kKernelBytes;
     reserves_.host["reserve for the program"] = kGpuProgramBytes;
-    if (fleet.disk.free_bytes > 0) reserves_.device["reserve for cuFile"] = kCuFileBytes;
   }
   if (fleet.grid.ranks() == 1) return;
   reserves_.device["exchange buffer"] = Gang::kExchangeBytes;
@@ -63,8 +62,12 @@ Budget::Budget(const v1::JobSpec& spec, const PlanRequest& request) : request_(r
   reserves_.host["export"] = 2 * largest * SizeOf(DType::kF32) / sharers;
 }
 
+int64_t Budget::DiskReserve() const {
+  return request_.backend.device().is_gpu() ? kCuFileBytes : 0;
+}
+
 Bytes Budget::Spare(const Bytes& used) const {
-  const int64_t device = used.device + Sum(reserves_.device);
+  const int64_t device = used.device + Sum(reserves_.device) + (used.disk > 0 ? DiskReserve() : 0);
   const int64_t host =
       used.host + Sum(reserves_.host) + (request_.backend.device().is_gpu() ? 0 : device);
   return {limit_.device - device, limit_.host - host, limit_.disk - used.disk};
@@ -82,6 +85,8 @@ Footprint Budget::Measure(const Layout& layout) const {
   footprint.device.insert(arenas.device.parts().begin(), arenas.device.parts().end());
   footprint.host.insert(arenas.host.parts().begin(), arenas.host.parts().end());
   footprint.disk = arenas.disk_bytes;
+  if (footprint.disk > 0 && DiskReserve() > 0)
+    footprint.device["reserve for cuFile"] = DiskReserve();
   if (layout.snapshots) {
     footprint.host["copy for checkpoints"] =
         StateBytes(request_.table, layout.precision) / layout.grid.ranks();

@@ -9,9 +9,6 @@
 
 namespace octet {
 
-// What a process has on a GPU before it allocates: CUDA's context and the libraries' handles.
-inline constexpr int64_t kContextBytes = int64_t{640} << 20;
-
 // Of one rank.
 struct Bytes {
   int64_t device = 0;
@@ -40,6 +37,8 @@ class Budget {
   Budget(const v1::JobSpec& spec, const PlanRequest& request);
 
   const Bytes& limit() const { return limit_; }
+  // On the device, once anything goes to the disk.
+  int64_t DiskReserve() const;
   // What is left beside the reserves and what the engine uses. It may be negative.
   Bytes Spare(const Bytes& used) const;
   // By how many bytes that is too much, in all.

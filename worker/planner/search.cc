@@ -192,7 +192,8 @@ Layout Search::OffloadingTheRest(Layout layout, Tier tier, const Bytes& others) 
   const bool only_what_hides =
       tier == Tier::kDisk && IsAuto(spec_.memory().offload().activations());
   if (tier == Tier::kDevice || only_what_hides) return Offloading(layout, tier, others);
-  const int64_t lacking = -budget_.Spare(others + ActivationsOf(layout)).device;
+  const int64_t lacking = (tier == Tier::kDisk ? budget_.DiskReserve() : 0) -
+                          budget_.Spare(others + ActivationsOf(layout)).device;
   layout = Offloading(layout, tier, others);
   layout.activations.offload_saving = std::max(layout.activations.offload_saving, lacking);
   return layout;

@@ -14,9 +14,9 @@ constexpr double kBytesPerSecond = 2.7e12;
 constexpr double kLayerOverheadSeconds = 150e-6;
 // FP8 products reach half their rate when they sum over this many values.
 constexpr double kFp8HalfRateDepth = 200;
-// Between the card and pinned memory: away from the card alone, and with both ways busy.
-constexpr double kOutwardBytesPerSecond = 50e9;
-constexpr double kLinkBytesPerSecond = 40e9;
+// Between the card and pinned memory: one way, and with both ways busy and waiting for each other.
+constexpr double kOneWayBytesPerSecond = 54e9;
+constexpr double kLinkBytesPerSecond = 28e9;
 // What any recompute, and any offload, costs beyond the work that is counted here.
 constexpr double kThriftFactor = 1.02;
 
@@ -59,7 +59,7 @@ double RecomputeSeconds(const ModelConfig& config, const Layout& layout, const S
       step.tokens * (8.0 * config.hidden_size + 2 * config.intermediate_size) / kBytesPerSecond;
   double seconds = 0;
   for (int layer = 0; layer < config.layers; ++layer) {
-    const Redo redo = layout.activations.RedoOf(layer);
+    const Redo redo = layout.activations.RedoOf(layer, config.layers);
     if (redo == Redo::kLayer) {
       seconds += layer_seconds / 3 / config.layers - product * config.intermediate_size;
     } else if (redo != Redo::kNothing) {
@@ -88,7 +88,7 @@ double UpdateSeconds(const Layout& layout, double values) {
 
 double OutwardRate(const Layout& layout, const DiskFacts& disk) {
   return layout.activations.to_disk ? disk.bytes_per_second / layout.grid.node_ranks
-                                    : kOutwardBytesPerSecond;
+                                    : kOneWayBytesPerSecond;
 }
 
 }  // namespace
@@ -134,7 +134,8 @@ double ExpectedStepSeconds(const ModelConfig& config, const Layout& layout, cons
   const double activations = plan.offload_saving == 0
                                  ? 0
                                  : micro_batches * plan.offload_saving / OutwardRate(layout, disk);
-  const double forward = std::max({layers / 3, weights_in, activations});
+  const double forward =
+      std::max({layers / 3, weights_in * kLinkBytesPerSecond / kOneWayBytesPerSecond, activations});
   const double backward = std::max(2 * layers / 3 + RecomputeSeconds(config, layout, step, layers),
                                    weights_in + gradients_in + activations);
   const double head = HeadFlops(config, step) / kBf16Flops +
