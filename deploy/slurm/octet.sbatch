@@ -26,7 +26,9 @@ private=$(mktemp -d)
 workers='' server=''
 clean_up() {
   # The workers first, while the server can still hear them. A signal to srun would kill them.
-  if [[ $workers ]] && scancel --signal=TERM "$SLURM_JOB_ID"; then wait "$workers" || true; fi
+  if [[ $workers ]] && scancel --signal=TERM "$SLURM_JOB_ID" 2>/dev/null; then
+    wait "$workers" || true
+  fi
   if [[ $server ]] && kill "$server" 2>/dev/null; then wait "$server" || true; fi
   rm -rf "$private"
 }

@@ -11,6 +11,7 @@ import unittest
 import urllib.error
 import urllib.parse
 import urllib.request
+from importlib.util import find_spec
 
 from rig import ROOT, Case, free_port, require
 
@@ -83,6 +84,7 @@ class Dashboards(Case):
         self.assertEqual(self.query(selector)[0]["metric"]["title"], f"quickstart {job}")
         self.assertEqual(self.query('ALERTS{alertstate="firing"}'), [])
 
+    @unittest.skipUnless(find_spec("grafana_foundation_sdk"), "needs grafana-foundation-sdk")
     def test_grafanas_own_models_keep_every_setting(self):
         from grafana_foundation_sdk.cog import encoder, plugins
         from grafana_foundation_sdk.models.dashboard import Dashboard
@@ -107,5 +109,5 @@ class Dashboards(Case):
 
 
 if __name__ == "__main__":
-    require(tools=["prometheus"], modules=["grafana_foundation_sdk"])
+    require(tools=["prometheus"])
     unittest.main()
