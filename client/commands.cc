@@ -41,7 +41,7 @@ absl::StatusOr<ExitStatus> SetDrained(const Arguments& arguments, bool drained) 
   OCTET_ASSIGN_OR_RETURN(const v1::Node node,
                          drained ? cluster.Drain(arguments.node, arguments.keep_jobs)
                                  : cluster.Undrain(arguments.node));
-  std::cout << (arguments.json ? ToJson(node) + "\n" : RenderDraining(node));
+  std::cout << (arguments.json ? ToJson(node) + "\n" : RenderDraining(node, arguments.keep_jobs));
   return ExitStatus::kDone;
 }
 

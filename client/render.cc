@@ -180,10 +180,11 @@ std::string RenderNodes(const v1::ListNodesResponse& list) {
   return FormatTable(rows) + notes;
 }
 
-std::string RenderDraining(const v1::Node& node) {
+std::string RenderDraining(const v1::Node& node, bool keep_jobs) {
   std::string line = node.name() + (node.drained() ? " takes no new jobs" : " takes jobs");
   if (node.drained() && !node.job_ids().empty()) {
-    absl::StrAppend(&line, "; it still runs ", absl::StrJoin(node.job_ids(), ", "));
+    absl::StrAppend(&line, "; it still runs ", absl::StrJoin(node.job_ids(), ", "),
+                    keep_jobs ? "" : "; jobs that can save do so and leave");
   }
   return PlainText(line) + "\n";
 }
