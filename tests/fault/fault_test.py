@@ -21,7 +21,9 @@ ENDLESS = {
 
 class Strikes(unittest.TestCase):
     def test_one_of_each_kind_changes_no_bit(self):
-        counts = strikes.run(len(strikes.KINDS), seed=1, steps=50, longest_outage=1.5, variants=strikes.VARIANTS[2:])
+        counts = strikes.run(
+            len(strikes.KINDS), seed=1, steps=50, longest_outage=1.5, variants=strikes.VARIANTS[2:]
+        )
         self.assertLessEqual(set(strikes.KINDS), counts.keys())
 
 

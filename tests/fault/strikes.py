@@ -199,5 +199,15 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--strikes", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument(
+        "--steps", type=int, default=200, help="fewer puts more strikes near the end"
+    )
     options = parser.parse_args()
-    print(run(options.strikes, options.seed, fault=os.environ.get("OCTET_TEST_FAULT", "")))
+    print(
+        run(
+            options.strikes,
+            options.seed,
+            options.steps,
+            fault=os.environ.get("OCTET_TEST_FAULT", ""),
+        )
+    )
