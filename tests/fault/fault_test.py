@@ -21,16 +21,23 @@ ENDLESS = {
 
 class Strikes(unittest.TestCase):
     def test_one_of_each_kind_changes_no_bit(self):
-        counts = strikes.run(
-            len(strikes.KINDS), seed=1, steps=50, longest_outage=1.5, variants=strikes.VARIANTS[2:]
-        )
+        striker = strikes.Striker(seed=1, longest_outage=1.5)
+        counts = strikes.run(striker, len(strikes.KINDS), 50, strikes.VARIANTS[2:])
         self.assertLessEqual(set(strikes.KINDS), counts.keys())
 
 
 class PlantedBug(unittest.TestCase):
     def test_a_resume_that_forgets_the_moments_is_caught(self):
+        class Killer(strikes.Striker):
+            """Spares the job until it has something to resume from."""
+
+            def strike(self, folder):
+                until(lambda: any(folder.glob("checkpoints/step-*")), "a checkpoint")
+                return super().strike(folder)
+
         with self.assertRaisesRegex(AssertionError, "the weights differ"):
-            strikes.run(100, 1, 40, 1.5, strikes.VARIANTS[1:2], ["kill rank"], "forget_moments")
+            killer = Killer(seed=1, kinds=["kill rank"], longest_outage=0.1)
+            strikes.run(killer, 2, 80, strikes.VARIANTS[1:2], fault="forget_moments")
 
 
 class Scenario(unittest.TestCase):

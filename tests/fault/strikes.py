@@ -63,8 +63,8 @@ class Rollbacks(threading.Thread):
 
 
 class Striker:
-    def __init__(self, cluster, seed, longest_outage, kinds):
-        self.cluster, self.dice, self.longest_outage = cluster, random.Random(seed), longest_outage
+    def __init__(self, seed, kinds=KINDS, longest_outage=12):
+        self.cluster, self.dice, self.longest_outage = None, random.Random(seed), longest_outage
         self.counts = collections.Counter()
         self._kinds, self._deck = kinds, []
         # For each part that is out of order: when to mend it, and how.
@@ -164,11 +164,11 @@ def check(cluster, job, folder, reference, rollback):
     until(lambda: not cluster.strays(), "the last process of the job to end")
 
 
-def run(strikes, seed, steps=200, longest_outage=12, variants=VARIANTS, kinds=KINDS, fault=""):
+def run(striker, strikes, steps, variants=VARIANTS, fault=""):
     """Returns how many strikes there were of each kind and at each moment."""
     with Cluster(["--worker-grace", "2"], environment={"OCTET_TEST_FAULT": fault}) as cluster:
         cluster.start_workers(WORKERS)
-        striker = Striker(cluster, seed, longest_outage, kinds)
+        striker.cluster = cluster
         number = longest = 0
         while striker.counts["all"] < strikes:
             settings = COMMON | variants[number % len(variants)] | {"training.steps": steps}
@@ -203,11 +203,5 @@ if __name__ == "__main__":
         "--steps", type=int, default=200, help="fewer puts more strikes near the end"
     )
     options = parser.parse_args()
-    print(
-        run(
-            options.strikes,
-            options.seed,
-            options.steps,
-            fault=os.environ.get("OCTET_TEST_FAULT", ""),
-        )
-    )
+    fault = os.environ.get("OCTET_TEST_FAULT", "")
+    print(run(Striker(options.seed), options.strikes, options.steps, fault=fault))
