@@ -63,9 +63,9 @@ class Bench:
         changes = [f"--set={field}={value}" for field, value in settings.items()]
         return [self.args.bin / "octet", verb, job, "--json", *changes]
 
-    def ask(self, verb: str, model: Path, settings: Settings) -> Any:
+    def ask(self, verb: str, model: Path, settings: Settings, *flags: str) -> Any:
         command = self.command(verb, model, {"training.steps": 9} | settings, self.scratch / "none")
-        answer = subprocess.run(command, capture_output=True, text=True, check=False)
+        answer = subprocess.run([*command, *flags], capture_output=True, text=True, check=False)
         if answer.returncode != 0:
             sys.exit(f"octet {verb} failed:\n{answer.stderr}")
         return json.loads(answer.stdout)
@@ -98,15 +98,19 @@ class Bench:
         allocated = job["plan"]["device_bytes"]
         spec = job["plan"]["spec"]
         offload = [key for key, value in spec["memory"]["offload"].items() if value == "host"]
+        formats = [spec["precision"][key] for key in ["compute", "weights", "gradients", "moments"]]
+        foreseen = plan["device_bytes"]
         print(
-            f"{name}: {run.speed:,.0f} tokens/s; NVML {peak / GIB:.2f} GiB, planned "
-            f"{plan['device_bytes'] / GIB:.2f} ({plan['device_bytes'] / (allocated + reserves) - 1:+.1%}"
-            f"), {(peak - allocated) >> 20} MiB of reserves used; host {resident / GIB:.2f}, planned "
-            f"{plan['host_bytes'] / GIB:.2f}; {spec['training']['micro_batch_tokens']} tokens, "
-            f"{' '.join(spec['precision'][key] for key in ['compute', 'weights', 'gradients', 'moments'])}"
-            f", recompute {spec['memory']['recompute']} {plan['recomputed_layers']}, host {offload}; "
-            f"waits {job['last_step']['phase_seconds']['offload']:.2f} s a step; "
+            f"{name}: {run.speed:,.0f} tokens/s",
+            f"NVML {peak / GIB:.2f} GiB, planned {foreseen / GIB:.2f} "
+            f"({foreseen / (allocated + reserves) - 1:+.1%})",
+            f"{(peak - allocated) >> 20} MiB of reserves used",
+            f"host {resident / GIB:.2f}, planned {plan['host_bytes'] / GIB:.2f}",
+            f"{spec['training']['micro_batch_tokens']} tokens, {' '.join(formats)}",
+            f"recompute {spec['memory']['recompute']} {plan['recomputed_layers']}, host {offload}",
+            f"waits {job['last_step']['phase_seconds']['offload']:.2f} s a step",
             f"{time.monotonic() - started:.0f} s in all",
+            sep="; ",
             flush=True,
         )
         return run
@@ -147,7 +151,9 @@ class Bench:
             each = (deep - few) / layer_values / (config["num_hidden_layers"] - 2)
             print(f"  {each:.2f} bytes a parameter", flush=True)
 
-    def against_no_thrift(self, job: Settings, variants: dict[str, Settings], steps: int) -> list[Run]:
+    def against_no_thrift(
+        self, job: Settings, variants: dict[str, Settings], steps: int
+    ) -> list[Run]:
         """Counts as activations all that grows with the micro-batch, the logits too."""
         state = self.run("", self.qwen, BF16 | BF16_STATE | ONE_SHORT_SAMPLE, 3).peak
         job = job | BF16 | BF16_STATE | NO_THRIFT
@@ -157,8 +163,9 @@ class Bench:
             os.environ["OCTET_CUFILE"] = "OFF" if "without cuFile" in name else "ON"
             runs.append(run := self.run(name, self.qwen, job | settings, steps))
             print(
-                f"  activations {(run.peak - state) / GIB:.2f} GiB of {(plain.peak - state) / GIB:.2f}"
-                f" ({(run.peak - plain.peak) / (plain.peak - state):+.1%}), "
+                f"  activations {(run.peak - state) / GIB:.2f} GiB "
+                f"of {(plain.peak - state) / GIB:.2f} "
+                f"({(run.peak - plain.peak) / (plain.peak - state):+.1%}), "
                 f"speed {run.speed / plain.speed - 1:+.1%}",
                 *(line for line in run.log.splitlines() if "offloaded to" in line),
                 sep="; ",
@@ -171,7 +178,7 @@ class Bench:
         variants = {"host": host, "selective": selective, "both": host | selective}
         variants["full"] = {"memory.recompute": "full"}
         moved = self.against_no_thrift(QWEN, variants, 6)[0].plan["offloaded_activation_bytes"]
-        ops = self.ask("bench", self.qwen, QWEN | BF16_STATE)["runs"][0]["ops"]
+        ops = self.ask("bench", self.qwen, QWEN | BF16_STATE, "--steps=1")["runs"][0]["ops"]
         names = {"bf16 forward", "embedding", "norm", "rope", "attention", "swiglu", "loss"}
         forward = sum(op["seconds"] for op in ops if op["op"] in names) / 4
         link = outward_bytes_per_second()
@@ -186,7 +193,9 @@ class Bench:
         self.against_no_thrift(job, {"disk": disk, "disk without cuFile": disk}, 2)
 
     def bits(self) -> None:
-        thrift = {f"memory.offload.{part}": "host" for part in ["optimizer", "weights", "activations"]}
+        thrift = {
+            f"memory.offload.{part}": "host" for part in ["optimizer", "weights", "activations"]
+        }
         job = {"data.seq_len": 2048, "training.batch_tokens": 8192}
         job |= {"training.micro_batch_tokens": 4096, "training.deterministic": True}
         for precision in [BF16 | BF16_STATE, {"precision.level": "o2"}]:
@@ -204,7 +213,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("parts", nargs="+", choices=["limits", "formats", "activations", "disk", "bits"])
+    parser.add_argument(
+        "parts", nargs="+", choices=["limits", "formats", "activations", "disk", "bits"]
+    )
     parser.add_argument("--bin", type=Path, default=Path("build/bin"), help="the folder of octet")
     parser.add_argument("--models", type=Path, required=True)
     parser.add_argument("--scratch", type=Path, help="where the temporary folder goes")
