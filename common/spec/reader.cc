@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "common/spec/choices.h"
 #include "common/spec/document.h"
 #include "common/spec/fields.h"
 #include "common/spec/paths.h"
@@ -150,7 +151,8 @@ class Binder {
     if (node.kind != Kind::kScalar) {
       return Expected(field->is_repeated() ? "a list of paths" : "text", node, name);
     }
-    std::string value = ResolvePath(name, node.text, base_);
+    std::string value = ChoiceFields().contains(name) ? absl::AsciiStrToLower(node.text)
+                                                      : ResolvePath(name, node.text, base_);
     text_bytes_ += value.size();
     if (text_bytes_ > kMostTextBytes) {
       return Refuse(node, name + " makes the job spec too large; name a folder or a glob");

@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "common/printable.h"
+#include "common/spec/choices.h"
 #include "common/spec/fields.h"
 #include "common/spec/size.h"
 #include "common/spec/spec.h"
@@ -158,10 +159,6 @@ void CheckMemory(const v1::MemorySpec& memory, Rules& rules) {
   };
   size("memory.limit", memory.has_limit(), memory.limit());
   size("memory.host_limit", memory.has_host_limit(), memory.host_limit());
-  rules.Choice("memory.recompute", {"auto", "none", "selective", "full"});
-  rules.Choice("memory.offload.optimizer", {"auto", "none", "host"});
-  rules.Choice("memory.offload.weights", {"auto", "none", "host"});
-  rules.Choice("memory.offload.activations", {"auto", "none", "host", "disk"});
   const v1::OffloadSpec& offload = memory.offload();
   if (!offload.dir().empty()) rules.Path("memory.offload.dir", offload.dir());
   rules.Require(offload.activations() != "disk" || !offload.dir().empty(),
@@ -214,21 +211,6 @@ void CheckNumbers(Rules& rules) {
   }
 }
 
-void CheckChoices(Rules& rules) {
-  rules.Choice("optimizer.schedule", {"constant", "linear", "cosine", "wsd"});
-  rules.Choice("precision.compute", {"auto", "fp32", "bf16", "fp16", "fp8"});
-  rules.Choice("precision.weights", {"auto", "fp32", "bf16", "fp16"});
-  rules.Choice("precision.gradients", {"auto", "fp32", "bf16", "fp8"});
-  rules.Choice("precision.moments", {"auto", "fp32", "bf16", "fp8", "int8"});
-  rules.Choice("precision.level", {"o1", "o2", "o3"});
-  rules.Choice("precision.communication", {"auto", "fp32", "bf16", "fp8"});
-  rules.Choice("sharding.strategy", {"auto", "no_shard", "shard_optimizer", "shard_grad_op",
-                                     "full_shard", "hybrid_shard", "hybrid_shard_zero2"});
-  rules.Choice("precision.fp8.format", {"hybrid", "e4m3"});
-  rules.Choice("precision.fp8.scaling", {"auto", "current", "delayed"});
-  rules.Choice("resources.device", {"auto", "cuda", "cpu"});
-}
-
 void CheckCombinations(const v1::JobSpec& spec, Rules& rules) {
   for (const auto& [first, second] : kExclusiveFields) {
     rules.Require(!IsGiven(spec, first) || !IsGiven(spec, second), std::string(second),
@@ -238,9 +220,10 @@ void CheckCombinations(const v1::JobSpec& spec, Rules& rules) {
                 "has no end and no epochs; set training.steps");
 
   const v1::PrecisionSpec& precision = spec.precision();
-  const v1::LossScaleSpec& scale = precision.loss_scale();
-  rules.Require(!scale.has_initial() || scale.floor() <= scale.initial(),
-                "precision.loss_scale.floor", "is above precision.loss_scale.initial; lower it");
+  const v1::LossScaleSpec scale = WithDefaults(spec).precision().loss_scale();
+  rules.Require(scale.floor() <= scale.initial(), "precision.loss_scale.floor",
+                absl::StrCat("is above precision.loss_scale.initial (", scale.floor(), " against ",
+                             scale.initial(), "); lower it"));
   rules.Require(precision.level() != "o3" || spec.sharding().strategy() != "no_shard",
                 "precision.level",
                 "o3 shards the FP16 weights, but sharding.strategy is no_shard; use o2");
@@ -283,7 +266,7 @@ std::optional<SpecProblem> FindProblem(const v1::JobSpec& spec) {
   CheckPlaces(spec, rules);
   CheckData(spec.data(), rules);
   CheckNumbers(rules);
-  CheckChoices(rules);
+  for (const auto& [name, choices] : ChoiceFields()) rules.Choice(name, choices);
   CheckMemory(spec.memory(), rules);
   CheckCombinations(spec, rules);
   return rules.problem();

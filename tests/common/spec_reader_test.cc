@@ -57,6 +57,26 @@ TEST_F(SpecReader, TakesEverySpellingOfTrueAndFalse) {
   }
 }
 
+TEST_F(SpecReader, TakesAChoiceInAnyLetterCaseAndKeepsTheCaseOfOtherText) {
+  ASSERT_OK_AND_ASSIGN(const auto spec,
+                       Load(kRequired + "name: O2\nprecision: {level: O2, compute: BF16}",
+                            {"sharding.strategy=FULL_SHARD", "memory.recompute=None"}));
+  EXPECT_EQ(spec.name(), "O2");
+  EXPECT_EQ(spec.precision().level(), "o2");
+  EXPECT_EQ(spec.precision().compute(), "bf16");
+  EXPECT_EQ(spec.sharding().strategy(), "full_shard");
+  EXPECT_EQ(spec.memory().recompute(), "none");
+  EXPECT_REFUSED(Load(kRequired, {"precision.level=O4"}), "precision.level", "o1, o2, o3");
+}
+
+TEST_F(SpecReader, HoldsTheLossScaleToItsFloorWhereEitherIsADefault) {
+  for (const char* setting :
+       {"precision.loss_scale.floor=1e5", "precision.loss_scale.initial=.5"}) {
+    EXPECT_REFUSED(Load(kRequired, {setting}), "floor is above precision.loss_scale.initial");
+  }
+  ASSERT_OK(Load(kRequired, {"precision.loss_scale.floor=65536"}));
+}
+
 TEST_F(SpecReader, RefusesAValueOfTheWrongKindWithItsLine) {
   for (const char* value : {"1.5", "1,000", "ten", "0x10", "1e30", "[1]", "auto", "''"}) {
     EXPECT_REFUSED(Load(kRequired + "training:\n  steps: " + value), "job.yaml:5", "training.steps",

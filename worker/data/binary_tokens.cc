@@ -8,6 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "common/work_count.h"
 
 namespace octet {
 namespace {
@@ -180,6 +181,7 @@ absl::Status BinaryTokens::CheckIds(int64_t vocab_size) const {
       const int64_t end = std::min(at + kBlock, tokens());
       T largest = 0;
       for (int64_t i = at; i < end; ++i) largest = std::max(largest, ValueAt<T>(ids_, i));
+      NoteWork();
       if (largest <= last) continue;
       while (ValueAt<T>(ids_, at) <= last) ++at;
       const T id = ValueAt<T>(ids_, at);

@@ -126,7 +126,7 @@ void Note(const BinaryTokens& tokens, const fs::path& path, Corpus& corpus) {
                     .lone_ends = tokens.lone_ends()};
   if (tokens.inferred_bits() == 0) return;
   corpus.notices.push_back(absl::StrCat(path.string(),
-                                        " has no header and no .idx; read it as one ", "stream of ",
+                                        " has no header and no .idx; read it as one stream of ",
                                         tokens.inferred_bits(), "-bit ids"));
 }
 

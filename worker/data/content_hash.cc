@@ -8,6 +8,7 @@
 #include <cerrno>
 
 #include "absl/strings/str_cat.h"
+#include "common/work_count.h"
 
 namespace octet {
 
@@ -37,6 +38,7 @@ absl::Status ReadBlock(const Descriptor& file, const std::filesystem::path& path
     if (count < 0 && errno != EINTR) return FileError("read", path);
   }
   block.resize(filled);
+  NoteWork();
   return absl::OkStatus();
 }
 

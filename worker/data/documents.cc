@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "worker/data/forwarding.h"
+
 namespace octet {
 namespace {
 
-class Concatenation final : public Documents {
+class Concatenation final : public Forwarding<Documents> {
  public:
   explicit Concatenation(std::vector<std::unique_ptr<Documents>> parts) : parts_(std::move(parts)) {
     for (const auto& part : parts_) {
@@ -17,24 +19,13 @@ class Concatenation final : public Documents {
   int64_t size() const override { return starts_.back(); }
   int64_t documents() const override { return documents_; }
 
-  int32_t Length(int64_t sample) const override {
-    const auto [part, index] = Locate(sample);
-    return part->Length(index);
-  }
-
-  void Read(int64_t sample, std::span<int32_t> input_ids,
-            std::span<int32_t> labels) const override {
-    const auto [part, index] = Locate(sample);
-    part->Read(index, input_ids, labels);
-  }
-
   bool StartsDocument(int64_t sample) const override {
     const auto [part, index] = Locate(sample);
     return part->StartsDocument(index);
   }
 
  private:
-  std::pair<const Documents*, int64_t> Locate(int64_t sample) const {
+  std::pair<const Documents*, int64_t> Locate(int64_t sample) const override {
     const size_t part = std::ranges::upper_bound(starts_, sample) - starts_.begin() - 1;
     return {parts_[part].get(), sample - starts_[part]};
   }

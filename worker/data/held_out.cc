@@ -5,26 +5,24 @@
 #include <cmath>
 #include <vector>
 
+#include "worker/data/forwarding.h"
 #include "worker/data/permutation.h"
 
 namespace octet {
 namespace {
 
 // Some of another data set's samples.
-class Part : public Dataset {
+class Part : public Forwarding<Dataset> {
  public:
   explicit Part(std::shared_ptr<const Dataset> all) : all_(std::move(all)) {}
 
-  int32_t Length(int64_t sample) const override { return all_->Length(IndexInAll(sample)); }
-  void Read(int64_t sample, std::span<int32_t> input_ids,
-            std::span<int32_t> labels) const override {
-    all_->Read(IndexInAll(sample), input_ids, labels);
-  }
-
- protected:
+ private:
   virtual int64_t IndexInAll(int64_t sample) const = 0;
 
- private:
+  std::pair<const Dataset*, int64_t> Locate(int64_t sample) const final {
+    return {all_.get(), IndexInAll(sample)};
+  }
+
   std::shared_ptr<const Dataset> all_;
 };
 

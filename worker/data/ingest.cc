@@ -65,10 +65,8 @@ class Tokenizers {
   }
 
  private:
-  absl::StatusOr<std::unique_ptr<Tokenizer>> Load() const {
-    std::optional<int32_t> default_eos;
-    if (!settings_->eos_token_ids.empty()) default_eos = settings_->eos_token_ids.front();
-    OCTET_ASSIGN_OR_RETURN(auto tokenizer, Tokenizer::Load(settings_->tokenizer, default_eos));
+  absl::StatusOr<std::shared_ptr<const Tokenizer>> Load() const {
+    OCTET_ASSIGN_OR_RETURN(auto tokenizer, LoadTokenizer(*settings_));
     const std::string name = "the tokenizer " + settings_->tokenizer.string();
     const SpecialTokens& special = tokenizer->special_tokens();
     if (!special.eos) {
@@ -88,7 +86,7 @@ class Tokenizers {
 
   const DataSettings* settings_;
   std::once_flag once_;
-  absl::StatusOr<std::unique_ptr<Tokenizer>> loaded_;
+  absl::StatusOr<std::shared_ptr<const Tokenizer>> loaded_;
   std::vector<std::unique_ptr<Tokenizer>> clones_;
   std::once_flag chats_once_;
   std::unique_ptr<ChatEncoder> chats_;

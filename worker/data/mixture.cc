@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "absl/strings/str_cat.h"
+#include "worker/data/forwarding.h"
 #include "worker/data/permutation.h"
 
 namespace octet {
@@ -13,7 +14,7 @@ namespace {
 // More is a slip of the pen, and would make an epoch too long to plan.
 constexpr double kMostRepeats = 100'000;
 
-class Mixture final : public Dataset {
+class Mixture final : public Forwarding<Dataset> {
  public:
   Mixture(std::vector<std::unique_ptr<Dataset>> parts, std::span<const int64_t> samples,
           uint64_t key, bool shuffled)
@@ -24,19 +25,8 @@ class Mixture final : public Dataset {
 
   int64_t size() const override { return starts_.back(); }
 
-  int32_t Length(int64_t sample) const override {
-    const auto [part, index] = Locate(sample);
-    return part->Length(index);
-  }
-
-  void Read(int64_t sample, std::span<int32_t> input_ids,
-            std::span<int32_t> labels) const override {
-    const auto [part, index] = Locate(sample);
-    part->Read(index, input_ids, labels);
-  }
-
  private:
-  std::pair<const Dataset*, int64_t> Locate(int64_t sample) const {
+  std::pair<const Dataset*, int64_t> Locate(int64_t sample) const override {
     if (order_) sample = (*order_)[sample];
     const size_t which = std::ranges::upper_bound(starts_, sample) - starts_.begin() - 1;
     const Dataset* part = parts_[which].get();

@@ -13,6 +13,8 @@
 
 namespace octet {
 
+class Tokenizer;
+
 namespace v1 {
 class DataSpec;
 class JobSpec;
@@ -27,7 +29,11 @@ struct DataSettings {
   // A local folder or file, or "bytes". Loaded only if text is met.
   std::filesystem::path tokenizer;
   int threads = 1;
+  // What LoadTokenizer gave, if the caller has it already.
+  std::shared_ptr<const Tokenizer> loaded_tokenizer;
 };
+
+absl::StatusOr<std::shared_ptr<const Tokenizer>> LoadTokenizer(const DataSettings& settings);
 
 struct DataFile {
   std::filesystem::path path;

@@ -32,11 +32,15 @@ absl::StatusOr<std::filesystem::path> FindTokenizer(const v1::ModelSpec& model,
   return folder->path;
 }
 
-absl::Status MakeRoomFor(const std::filesystem::path& tokenizer, ModelConfig& config) {
+// Grows the vocabulary to the tokenizer's, and keeps the tokenizer in `settings` for the data.
+absl::Status MakeRoomForTokenizer(DataSettings& settings, ModelConfig& config) {
   // Data that is all token ids needs no tokenizer, so a fault in it is reported where text is met.
-  const absl::StatusOr<std::unique_ptr<Tokenizer>> loaded = Tokenizer::Load(tokenizer);
-  if (!loaded.ok()) return absl::OkStatus();
-  return At(tokenizer.string(), GrowVocabulary((*loaded)->id_count(), config));
+  settings.loaded_tokenizer = LoadTokenizer(settings).value_or(nullptr);
+  if (settings.loaded_tokenizer == nullptr) return absl::OkStatus();
+  OCTET_RETURN_IF_ERROR(At(settings.tokenizer.string(),
+                           GrowVocabulary(settings.loaded_tokenizer->id_count(), config)));
+  settings.vocab_size = config.vocab_size;
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -50,11 +54,10 @@ absl::StatusOr<Inputs> LoadInputs(v1::JobSpec spec, int threads, const ProgressF
   OCTET_RETURN_IF_ERROR(SettleSeqLen(config, *spec.mutable_data()));
   OCTET_ASSIGN_OR_RETURN(const std::filesystem::path tokenizer,
                          FindTokenizer(source, model, progress));
-  if (!spec.data().synthetic()) OCTET_RETURN_IF_ERROR(MakeRoomFor(tokenizer, config));
+  DataSettings settings = {spec.data().seq_len(), config.vocab_size, config.eos_token_ids,
+                           tokenizer, threads};
+  if (!spec.data().synthetic()) OCTET_RETURN_IF_ERROR(MakeRoomForTokenizer(settings, config));
   Inputs inputs = {spec, model, tokenizer, config, ParameterTable(config)};
-
-  const DataSettings settings = {spec.data().seq_len(), config.vocab_size, config.eos_token_ids,
-                                 tokenizer, threads};
   OCTET_ASSIGN_OR_RETURN(inputs.data, PrepareData(spec, settings, progress));
   if (source.from_scratch()) return inputs;
 

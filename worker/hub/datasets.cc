@@ -157,7 +157,7 @@ absl::StatusOr<std::vector<fs::path>> Fetch(const Address& address, Split split,
                                             const ProgressFn& progress,
                                             const HubSettings& settings) {
   const HubClient hub(settings, address.repo, RepoKind::kDataset);
-  const RepoCache cache(settings.cache, address.repo, RepoKind::kDataset);
+  const RepoCache cache(settings, address.repo, RepoKind::kDataset);
   const std::string& revision = address.revision;
   Listing listing{.commit = IsCommitHash(revision) ? revision : cache.CommitOf(revision)};
   if (IsCommitHash(listing.commit)) listing.files = cache.FilesOf(listing.commit);

@@ -19,14 +19,10 @@ namespace fs = std::filesystem;
 
 constexpr const char* kConfigFile = "config.json";
 // Those that Octet reads, and those that transformers expects beside them in an export.
-constexpr std::array kTokenizerFiles = {"tokenizer.json",
-                                        "tokenizer_config.json",
-                                        "special_tokens_map.json",
-                                        "added_tokens.json",
-                                        "chat_template.jinja",
-                                        "tokenizer.model",
-                                        "vocab.json",
-                                        "merges.txt"};
+constexpr std::array kTokenizerFiles = {
+    "tokenizer.json",      "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+    "chat_template.jinja", "chat_template.json",    "tokenizer.model",         "vocab.json",
+    "merges.txt"};
 
 bool Wants(const std::vector<HubFiles>& wanted, HubFiles files) {
   return std::find(wanted.begin(), wanted.end(), files) != wanted.end();
@@ -50,7 +46,7 @@ absl::StatusOr<ModelFolder> CheckLocalFolder(const fs::path& folder,
 class Snapshot {
  public:
   Snapshot(const HubSettings& settings, const std::string& repo, const ProgressFn& progress)
-      : hub_(settings, repo), cache_(settings.cache, repo), progress_(progress) {
+      : hub_(settings, repo), cache_(settings, repo), progress_(progress) {
     if (settings.offline) {
       without_hub_ = absl::FailedPreconditionError("HF_HUB_OFFLINE is set; unset it to download");
     }

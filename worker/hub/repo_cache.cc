@@ -7,6 +7,7 @@
 #include <chrono>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
@@ -27,20 +28,25 @@ void WriteIfPossible(const fs::path& path, const std::string& text) {
   if (MakeFolders(path.parent_path()).ok()) WriteFileAtomically(path, text).IgnoreError();
 }
 
-// Held until the descriptor closes.
-absl::StatusOr<Descriptor> Lock(const fs::path& path, const Drafts& drafts) {
-  OCTET_RETURN_IF_ERROR(MakeFolders(path.parent_path()));
-  OCTET_ASSIGN_OR_RETURN(Descriptor lock, Descriptor::Open(path, O_RDWR | O_CREAT));
-  OCTET_RETURN_IF_ERROR(AwaitLock(lock.get(), drafts, std::chrono::hours(1)));
-  return lock;
+// Only the lock's holder may touch the partial file that outlives a failure.
+absl::Status AddBlob(const fs::path& blob, bool holds_lock,
+                     const std::function<absl::Status(const fs::path&)>& complete) {
+  const auto now = std::chrono::system_clock::now().time_since_epoch().count();
+  const fs::path partial = absl::StrCat(
+      blob.string(), holds_lock ? "" : absl::StrCat(".", gettid(), "-", now), ".incomplete");
+  absl::Status status = complete(partial);
+  if (status.ok() && rename(partial.c_str(), blob.c_str()) != 0) status = FileError("write", blob);
+  if (!status.ok() && !holds_lock) unlink(partial.c_str());
+  return status;
 }
 
 }  // namespace
 
-RepoCache::RepoCache(const fs::path& cache, const std::string& repo, RepoKind kind)
-    : folder_(cache / ((kind == RepoKind::kDataset ? "datasets--" : "models--") +
-                       absl::StrReplaceAll(repo, {{"/", "--"}}))),
-      locks_(cache / ".locks" / folder_.filename()) {}
+RepoCache::RepoCache(const HubSettings& settings, const std::string& repo, RepoKind kind)
+    : folder_(settings.cache / ((kind == RepoKind::kDataset ? "datasets--" : "models--") +
+                                absl::StrReplaceAll(repo, {{"/", "--"}}))),
+      locks_(settings.cache / ".locks" / folder_.filename()),
+      patience_(2 * settings.download_timeout) {}
 
 fs::path RepoCache::Snapshot(const std::string& commit) const {
   return folder_ / "snapshots" / commit;
@@ -85,21 +91,20 @@ absl::Status RepoCache::Add(const std::string& commit, const std::string& name,
   const fs::path link = Snapshot(commit) / name;
   OCTET_RETURN_IF_ERROR(MakeFolders(blob.parent_path()));
   OCTET_RETURN_IF_ERROR(MakeFolders(link.parent_path()));
+  OCTET_RETURN_IF_ERROR(MakeFolders(locks_));
   OCTET_ASSIGN_OR_RETURN(const Descriptor lock,
-                         Lock(locks_ / (etag + ".lock"), {blob.parent_path(), etag}));
+                         Descriptor::Open(locks_ / (etag + ".lock"), O_RDWR | O_CREAT));
+  const bool holds_lock = AwaitLock(lock.get(), {blob.parent_path(), etag}, patience_).ok();
   if (Has(commit, name)) return absl::OkStatus();
 
-  if (!IsFile(blob)) {
-    const fs::path partial = blob.string() + ".incomplete";
-    OCTET_RETURN_IF_ERROR(complete(partial));
-    if (rename(partial.c_str(), blob.c_str()) != 0) return FileError("write", blob);
-  }
+  if (!IsFile(blob)) OCTET_RETURN_IF_ERROR(AddBlob(blob, holds_lock, complete));
   // A link whose blob was deleted is whole again by now, unless it points elsewhere.
   if (Has(commit, name)) return absl::OkStatus();
   unlink(link.c_str());
   if (symlink(blob.lexically_relative(link.parent_path()).c_str(), link.c_str()) == 0) {
     return absl::OkStatus();
   }
+  if (errno == EEXIST && Has(commit, name)) return absl::OkStatus();
   // Some network and bucket file systems have no links.
   const bool lacks_links = errno == EPERM || errno == EOPNOTSUPP || errno == ENOSYS;
   if (lacks_links && rename(blob.c_str(), link.c_str()) == 0) return absl::OkStatus();

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <functional>
 #include <string>
 #include <vector>
 
 #include "common/status.h"
+#include "worker/hub/hub_settings.h"
 #include "worker/hub/repo.h"
 
 namespace octet {
@@ -22,8 +24,7 @@ namespace octet {
 // Every argument must be safe as a relative path.
 class RepoCache {
  public:
-  RepoCache(const std::filesystem::path& cache, const std::string& repo,
-            RepoKind kind = RepoKind::kModel);
+  RepoCache(const HubSettings& settings, const std::string& repo, RepoKind kind = RepoKind::kModel);
 
   std::filesystem::path Snapshot(const std::string& commit) const;
   bool Has(const std::string& commit, const std::string& name) const;
@@ -38,13 +39,15 @@ class RepoCache {
   void NoteCommit(const std::string& revision, const std::string& commit) const;
 
   // Puts a file into a snapshot. Unless its content is here already, `complete` is called, in one
-  // process at a time, to finish a partial file that outlives a failure.
+  // process at a time, to finish a partial file that outlives a failure. If that process makes no
+  // headway for twice the download timeout, this one fetches a copy of its own.
   absl::Status Add(const std::string& commit, const std::string& name, const std::string& etag,
                    const std::function<absl::Status(const std::filesystem::path&)>& complete) const;
 
  private:
   std::filesystem::path folder_;
   std::filesystem::path locks_;
+  std::chrono::seconds patience_;
 };
 
 }  // namespace octet

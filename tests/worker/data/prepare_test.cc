@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "common/files.h"
+#include "common/work_count.h"
 #include "octet/v1/job_spec.pb.h"
 #include "tests/testing/fixtures.h"
 #include "tests/worker/data/dataset_rows.h"
@@ -81,6 +82,19 @@ class Data : public ::testing::Test {
   DataSettings settings_{.seq_len = 16, .vocab_size = 257, .tokenizer = "bytes", .threads = 2};
   bool tokenised_ = false;
 };
+
+TEST_F(Data, ATokenizerThatIsLoadedAlreadyIsNotReadAgain) {
+  settings_.loaded_tokenizer = *LoadTokenizer(settings_);
+  settings_.tokenizer = folder_.path() / "gone";
+  EXPECT_THAT(SamplesOf("a.txt", "ab"), ElementsAre(ElementsAre('a', 'b', kEos)));
+}
+
+TEST_F(Data, CheckingACachedFileCountsAsWorkSoThatALargeOneIsNoHang) {
+  ASSERT_OK(Prepare("a.txt", "ab"));
+  const int64_t before = work_count;
+  ASSERT_OK(TokenFile::Open(Cached(".tokens").at(0)));
+  EXPECT_GT(work_count, before);
+}
 
 TEST_F(Data, SplitsALongDocumentAndEndsItOnce) {
   settings_.seq_len = 3;

@@ -1,11 +1,15 @@
 #include "worker/hub/hub.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
+
 #include <cstdlib>
 #include <future>
 #include <set>
 
 #include "tests/testing/fixtures.h"
 #include "tests/worker/hub/mock_hub.h"
+#include "worker/hub/repo_cache.h"
 
 namespace octet {
 namespace {
@@ -86,10 +90,10 @@ TEST_F(HubTest, FetchesOnlyTheFilesWanted) {
   ASSERT_OK_AND_ASSIGN(const ModelFolder folder, Resolve());
   EXPECT_THAT(NamesIn(folder.path), ElementsAre("config.json"));
 
-  mock_.Commit({{"tokenizer.json", "alone"}});
+  mock_.Commit({{"tokenizer.json", "alone"}, {"chat_template.json", "{}"}});
   wanted_ = {HubFiles::kTokenizer};
   ASSERT_OK_AND_ASSIGN(const ModelFolder tokenizer, Resolve());
-  EXPECT_THAT(NamesIn(tokenizer.path), ElementsAre("tokenizer.json"));
+  EXPECT_THAT(NamesIn(tokenizer.path), ElementsAre("chat_template.json", "tokenizer.json"));
 }
 
 TEST_F(HubTest, FetchesTheShardsOfAnIndexAtANamedRevision) {
@@ -192,6 +196,28 @@ TEST_F(HubTest, JobsThatStartTogetherDownloadOnce) {
   ASSERT_OK(Resolve());
   ASSERT_OK(other.get());
   EXPECT_THAT(DownloadStarts(), ElementsAre(0));
+}
+
+TEST_F(HubTest, AFrozenHolderOfTheLockIsPassedAndItsPartialFileLeftAlone) {
+  const fs::path locks = cache_.path() / ".locks" / repo_.filename();
+  ASSERT_OK(MakeFolders(locks));
+  ASSERT_OK(MakeFolders(repo_ / "blobs"));
+  ASSERT_OK(WriteFileAtomically(repo_ / "blobs/tag.incomplete", "a"));
+  ASSERT_OK_AND_ASSIGN(const auto holder, Descriptor::Open(locks / "tag.lock", O_RDWR | O_CREAT));
+  ASSERT_EQ(flock(holder.get(), LOCK_EX), 0);
+  settings_.download_timeout = {};
+  const RepoCache cache(settings_, "owner/model");
+  const auto add = [&](const absl::Status& outcome) {
+    return cache.Add(commit_, "file", "tag", [&](const fs::path& partial) {
+      EXPECT_EQ(WriteFileAtomically(partial, "abc"), absl::OkStatus());
+      return outcome;
+    });
+  };
+  EXPECT_TRUE(absl::IsUnavailable(add(absl::UnavailableError("cut"))));
+  ASSERT_OK(add(absl::OkStatus()));
+  EXPECT_EQ(TextOf(cache.Snapshot(commit_) / "file"), "abc");
+  EXPECT_EQ(TextOf(repo_ / "blobs/tag.incomplete"), "a");
+  EXPECT_THAT(NamesIn(repo_ / "blobs"), ElementsAre("tag", "tag.incomplete"));
 }
 
 TEST_F(HubTest, TheLastWholeCommitServesDuringAnOutage) {
