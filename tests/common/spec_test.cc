@@ -57,7 +57,7 @@ TEST(SpecValidation, NamesTheFieldAndTheValueAtFault) {
       {"optimizer { beta2: 1 }", "optimizer.beta2", "below 1"},
       {"optimizer { epsilon: 1e-60 }", "optimizer.epsilon", "above 0"},
       {"optimizer { schedule: 'step' }", "optimizer.schedule", "cosine"},
-      {"precision { compute: 'fp16' }", "precision.compute", "fp16"},
+      {"precision { compute: 'fp64' }", "precision.compute", "fp64"},
       {"precision { moments: 'int4' }", "precision.moments", "int4"},
       {"precision { level: 'o2' compute: 'fp32' }", "precision.level", "fp32"},
       {"precision { level: 'o3' } sharding { strategy: 'no_shard' }", "precision.level", "o2"},
