@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/work_count.h"
+#include "kernels/blocks.h"
 #include "kernels/transfer.h"
 #include "worker/checkpoint/numbered.h"
 #include "worker/checkpoint/safetensors_writer.h"
@@ -41,13 +42,15 @@ void Copy(Backend& backend, const Tensor& source, const Tensor& target) {
     if (scales) backend.Upload(scales.data, scales.bytes(), target.scales);
     return;
   }
-  std::vector<float> values(source.size());
-  Decode(source.dtype, source.data, source.size(), values.data());
+  // The file's scales may lie at any alignment.
+  std::vector<float> factors(scales.size());
+  Tensor aligned = source;
   if (scales) {
-    std::vector<float> factors(scales.size());
     Decode(DType::kF32, scales.data, scales.size(), factors.data());
-    for (int64_t i = 0; i < source.size(); ++i) values[i] *= factors[i / kBlockValues];
+    aligned.scales = factors.data();
   }
+  std::vector<float> values(source.size());
+  DecodeStored(aligned, values.data());
   UploadFloats(backend, values, target);
 }
 

@@ -25,6 +25,8 @@ struct Inputs {
   // None for a model from scratch.
   std::optional<PretrainedWeights> weights;
   TrainingData data;
+  // The output folder holds a run, whose precision `spec` now has.
+  bool has_begun = false;
 };
 
 // The weights come last, so that a fault in the data shows before a long download.

@@ -7,7 +7,6 @@
 #include <future>
 #include <mutex>
 #include <optional>
-#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "common/printable.h"
@@ -73,14 +72,9 @@ v1::RankResult FailureOf(const v1::RankStart& start, Store* store, const absl::S
   return result;
 }
 
-void Announce(const v1::RankStart& start, const Inputs& inputs, const Grid& grid) {
+void Announce(const Inputs& inputs) {
   for (const auto* notices : {&inputs.config.notices, &inputs.data.notices}) {
     for (const std::string& notice : *notices) spdlog::info(notice);
-  }
-  if (grid.nodes > 1 &&
-      std::set(start.nodes().begin(), start.nodes().end()).size() != size_t(grid.nodes)) {
-    spdlog::info("the nodes have unequal numbers of ranks, and count as {} nodes of {}", grid.nodes,
-                 grid.node_ranks);
   }
 }
 
@@ -119,7 +113,7 @@ absl::StatusOr<v1::RankResult> TrainAndExport(Attempt& attempt, Inputs& inputs) 
   Gang& gang = attempt.gang;
   OCTET_ASSIGN_OR_RETURN(attempt.stage,
                          ShareFolder(attempt.start, gang, output ? output->stage() : ""));
-  OCTET_RETURN_IF_ERROR(KeepRecordedPrecision(attempt, inputs.spec));
+  OCTET_RETURN_IF_ERROR(KeepRecordedPrecision(attempt, inputs));
   OCTET_ASSIGN_OR_RETURN(std::optional<Resumption> resumption,
                          FindResumption(attempt, inputs.table));
   OCTET_ASSIGN_OR_RETURN(const auto trainer,
@@ -128,7 +122,7 @@ absl::StatusOr<v1::RankResult> TrainAndExport(Attempt& attempt, Inputs& inputs) 
   const Position from = resumption ? resumption->position : Position();
   if (output != nullptr) {
     OCTET_RETURN_IF_ERROR(output->Begin(trainer->plan().spec(), inputs, from.step));
-    Announce(attempt.start, inputs, gang.grid());
+    Announce(inputs);
     if (resumption) AnnounceResumption(*resumption, *trainer);
   }
   // Its files take up room for as long as they are mapped.

@@ -56,10 +56,11 @@ Fleet FleetOf(const v1::JobSpec& spec, const v1::PlanTask& task, const Hardware&
   std::vector<std::string> nodes(task.ranks() > 0 ? task.ranks() : is_one_card ? 1 : per_node);
   for (size_t rank = 0; rank < nodes.size(); ++rank) nodes[rank] = absl::StrCat(rank / per_node);
   Fleet fleet = {GridOf(nodes)};
-  if (!hardware.card) fleet.free_bytes = backend.device().free_bytes / fleet.grid.node_ranks;
+  if (!hardware.card) fleet.free_bytes = backend.device().free_bytes / fleet.grid.host_ranks;
   if (!task.gpu().empty()) {
-    const std::optional<int64_t> limit = ParseSize(spec.memory().host_limit());
-    fleet.host_free_bytes = limit ? 2 * *limit : fleet.grid.node_ranks * kImaginedHostBytes;
+    // Well above the spec's limit, which then is what binds.
+    fleet.host_free_bytes = std::max(2 * ParseSize(spec.memory().host_limit()).value_or(0),
+                                     fleet.grid.host_ranks * kImaginedHostBytes);
   }
   return fleet;
 }
@@ -67,9 +68,7 @@ Fleet FleetOf(const v1::JobSpec& spec, const v1::PlanTask& task, const Hardware&
 // Returns their sum.
 int64_t AddParts(const Parts& parts, int64_t times,
                  google::protobuf::RepeatedPtrField<v1::NamedCount>& list) {
-  std::vector<std::pair<std::string_view, int64_t>> largest_first(parts.begin(), parts.end());
-  std::ranges::sort(largest_first, std::greater<>(), [](const auto& part) { return part.second; });
-  for (const auto& [name, bytes] : largest_first) {
+  for (const auto& [name, bytes] : LargestFirst(parts)) {
     if (bytes == 0) continue;
     v1::NamedCount& part = *list.Add();
     part.set_name(std::string(name));
@@ -123,11 +122,11 @@ void Describe(const Layout& layout, const v1::JobSpec& spec, const PlanRequest& 
   const Budget budget(spec, request);
   const Footprint needs = budget.Measure(layout);
   plan.set_device_bytes(AddParts(needs.device, 1, *plan.mutable_device_parts()));
-  plan.set_host_bytes(AddParts(needs.host, grid.node_ranks, *plan.mutable_host_parts()));
+  plan.set_host_bytes(AddParts(needs.host, grid.host_ranks, *plan.mutable_host_parts()));
   plan.set_disk_bytes(
       AddParts(DiskParts(spec, request.table, layout, needs.disk), 1, *plan.mutable_disk_parts()));
   plan.set_device_limit_bytes(budget.limit().device);
-  plan.set_host_limit_bytes(budget.limit().host * grid.node_ranks);
+  plan.set_host_limit_bytes(budget.limit().host * grid.host_ranks);
   plan.set_recomputed_layers(layout.activations.recomputed_layers);
   plan.set_offloaded_activation_bytes(
       needs.disk + (needs.host.contains(kActivationsPart) ? needs.host.at(kActivationsPart) : 0));
@@ -142,6 +141,7 @@ void Describe(const Layout& layout, const v1::JobSpec& spec, const PlanRequest& 
     for (const char* product : {"qkv", "attention_out", "gate_up", "down"})
       plan.add_fp8_products(product);
   }
+  if (!plan.fits()) return;
   for (const std::string& warning : WarningsAbout(layout, spec, request))
     plan.add_warnings(warning);
 }

@@ -82,13 +82,15 @@ absl::StatusOr<Resumption> OpenOther(const Attempt& attempt, const fs::path& pat
 
 }  // namespace
 
-absl::Status KeepRecordedPrecision(const Attempt& attempt, v1::JobSpec& spec) {
+absl::Status KeepRecordedPrecision(const Attempt& attempt, Inputs& inputs) {
+  v1::JobSpec& spec = inputs.spec;
   std::string own;
   if (attempt.output != nullptr && attempt.output->recorded()) {
     own = attempt.output->recorded()->precision().SerializeAsString();
   }
   OCTET_ASSIGN_OR_RETURN(const std::vector<std::string> all, ExchangeTexts(attempt.gang, own));
   if (all.front().empty()) return absl::OkStatus();
+  inputs.has_begun = true;
   spec.mutable_precision()->ParseFromString(all.front());
   if (spec.precision().compute() != "fp32" || !attempt.start.has_gpu()) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat(

@@ -4,12 +4,13 @@
 
 #include "worker/checkpoint/stored_checkpoint.h"
 #include "worker/engine/attempt.h"
+#include "worker/engine/inputs.h"
 
 // What an attempt takes over from those before it. All ranks make these calls, and decide alike.
 namespace octet {
 
 // Replaces the spec's precision with the one that the folder's run began with, if it has begun.
-absl::Status KeepRecordedPrecision(const Attempt& attempt, v1::JobSpec& spec);
+absl::Status KeepRecordedPrecision(const Attempt& attempt, Inputs& inputs);
 
 struct Resumption {
   StoredCheckpoint checkpoint;

@@ -56,7 +56,7 @@ absl::StatusOr<Layout> Trainer::AgreeOnLayout() {
   const std::vector<int64_t> first_step = steps_.SamplesOf(1);
   const DeviceInfo& device = backend_.device();
   // The CPU ranks of a node share its memory.
-  const int sharers = device.is_gpu() ? 1 : gang_.grid().node_ranks;
+  const int sharers = device.is_gpu() ? 1 : gang_.grid().host_ranks;
   OCTET_ASSIGN_OR_RETURN(const auto free, gang_.ExchangeOne(device.free_bytes / sharers));
   OCTET_ASSIGN_OR_RETURN(const auto host_free, gang_.ExchangeOne(AvailableHostBytes()));
   OCTET_ASSIGN_OR_RETURN(const DiskFacts disk, DiskFactsFor(inputs_.spec));
@@ -65,7 +65,8 @@ absl::StatusOr<Layout> Trainer::AgreeOnLayout() {
       inputs_.table,
       WorkloadOf(inputs_, steps_, first_step),
       backend_,
-      {gang_.grid(), std::ranges::min(free), std::ranges::min(host_free), disk}};
+      {gang_.grid(), std::ranges::min(free), std::ranges::min(host_free), disk},
+      inputs_.has_begun};
   OCTET_ASSIGN_OR_RETURN(const Layout own, PlanLayout(inputs_.spec, request));
   // Cards of several kinds may plan differently. Every rank can run the oldest card's plan.
   OCTET_ASSIGN_OR_RETURN(const auto capabilities, gang_.ExchangeOne(device.compute_capability));

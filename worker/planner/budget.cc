@@ -34,11 +34,17 @@ int64_t Sum(const Parts& parts) {
   return sum;
 }
 
+std::vector<Part> LargestFirst(const Parts& parts) {
+  std::vector<Part> sorted(parts.begin(), parts.end());
+  std::ranges::sort(sorted, std::greater<>(), &Part::second);
+  return sorted;
+}
+
 Budget::Budget(const v1::JobSpec& spec, const PlanRequest& request) : request_(request) {
   const DeviceInfo& device = request.backend.device();
   const Fleet& fleet = request.fleet;
   const v1::MemorySpec& memory = spec.memory();
-  const int sharers = fleet.grid.node_ranks;
+  const int sharers = fleet.grid.host_ranks;
   // What is free was counted with the process already there.
   const int64_t present = device.is_gpu() ? kContextBytes : kCpuProgramBytes;
   limit_.device = Lesser(fleet.free_bytes.value_or(device.free_bytes) + present, memory.limit());

@@ -3,6 +3,8 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "worker/engine/layout.h"
 #include "worker/planner/request.h"
@@ -20,9 +22,11 @@ struct Bytes {
   }
 };
 
+using Part = std::pair<std::string_view, int64_t>;
 using Parts = std::map<std::string_view, int64_t>;
 
 int64_t Sum(const Parts& parts);
+std::vector<Part> LargestFirst(const Parts& parts);
 
 // All that a rank takes.
 struct Footprint {

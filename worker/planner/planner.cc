@@ -102,6 +102,11 @@ void RecordLayout(const Layout& layout, v1::JobSpec& spec) {
 std::vector<std::string> WarningsAbout(const Layout& layout, const v1::JobSpec& spec,
                                        const PlanRequest& request) {
   std::vector<std::string> warnings;
+  if (const Grid& grid = layout.grid; grid.host_ranks != grid.node_ranks) {
+    warnings.push_back(
+        absl::StrFormat("the nodes have unequal numbers of ranks, and count as %d nodes of %d",
+                        grid.nodes, grid.node_ranks));
+  }
   const int64_t count = Search(spec, request).MicroBatches(layout.tokens);
   if (const double error = AccumulationError(layout.precision.gradients, count);
       error > kMostAccumulationError) {

@@ -14,11 +14,11 @@ namespace octet {
 namespace {
 
 // From those that change only the speed to those that change the numbers.
-constexpr std::array kFreedoms = {"training.micro_batch_tokens", "memory.recompute",
-                                  "memory.offload.activations",  "memory.offload.optimizer",
-                                  "memory.offload.weights",      "sharding.strategy",
-                                  "training.deterministic",      "precision.moments",
-                                  "precision.weights",           "precision.gradients"};
+constexpr std::array kFreedoms = {
+    "training.micro_batch_tokens", "memory.recompute",       "memory.offload.activations",
+    "memory.offload.optimizer",    "memory.offload.weights", "sharding.strategy",
+    "training.deterministic",      "precision.moments",      "precision.weights",
+    "precision.gradients",         "precision.level"};
 
 // With its excess, which is the largest number if the spec allows none.
 std::pair<Layout, int64_t> Leanest(const v1::JobSpec& spec, const PlanRequest& request) {
@@ -31,6 +31,7 @@ std::pair<Layout, int64_t> Leanest(const v1::JobSpec& spec, const PlanRequest& r
     for (const Strategy& strategy :
          StrategyChoices(spec.sharding().strategy(), request.fleet.grid)) {
       const std::pair<Layout, int64_t> tried = search.Leanest(precision, strategy.sharding);
+      if (tried.second == 0) return tried;
       if (tried.second < leanest.second) leanest = tried;
     }
   }
@@ -41,24 +42,66 @@ bool Fits(const v1::JobSpec& spec, const PlanRequest& request) {
   return Leanest(spec, request).second == 0;
 }
 
+// With the formats that it has filled in.
+void ClearLevel(v1::PrecisionSpec& precision) {
+  if (!precision.has_level()) return;
+  v1::JobSpec bare;
+  bare.mutable_precision()->set_level(precision.level());
+  const v1::PrecisionSpec preset = WithDefaults(bare).precision();
+  precision.clear_level();
+  if (precision.compute() == preset.compute()) precision.clear_compute();
+  if (precision.weights() == preset.weights()) precision.clear_weights();
+  if (precision.gradients() == preset.gradients()) precision.clear_gradients();
+  if (precision.moments() == preset.moments()) precision.clear_moments();
+  if (precision.communication() == preset.communication()) precision.clear_communication();
+}
+
 v1::JobSpec Without(v1::JobSpec spec, const std::vector<std::string>& fields) {
-  for (const std::string& field : fields) ClearField(spec, field);
+  for (const std::string& field : fields) {
+    if (field == "precision.level") ClearLevel(*spec.mutable_precision());
+    ClearField(spec, field);
+  }
   return WithDefaults(std::move(spec));
 }
 
 // Fields whose removal makes the job fit, of which none is needless. Empty if there are none.
 std::vector<std::string> FieldsToRemove(const v1::JobSpec& spec, const PlanRequest& request) {
-  for (const char* field : kFreedoms) {
+  std::vector<std::string> all(kFreedoms.begin(), kFreedoms.end());
+  if (request.has_begun)
+    std::erase_if(all, [](const std::string& field) { return field.starts_with("precision."); });
+  for (const std::string& field : all) {
     if (Fits(Without(spec, {field}), request)) return {field};
   }
-  std::vector<std::string> fields(kFreedoms.begin(), kFreedoms.end());
-  if (!Fits(Without(spec, fields), request)) return {};
-  for (auto field = kFreedoms.rbegin(); field != kFreedoms.rend(); ++field) {
+  if (!Fits(Without(spec, all), request)) return {};
+  std::vector<std::string> fields = all;
+  for (auto field = all.rbegin(); field != all.rend(); ++field) {
     std::vector<std::string> fewer = fields;
     std::erase(fewer, *field);
     if (Fits(Without(spec, fewer), request)) fields = fewer;
   }
   return fields;
+}
+
+// For when the machine cannot hold the leanest layout, but can another that needs more under one of
+// the spec's limits. Empty if there is none.
+std::string OneLimitToRaise(const v1::JobSpec& spec, const PlanRequest& request) {
+  for (const bool host : {true, false}) {
+    v1::JobSpec raised = spec;
+    v1::MemorySpec& memory = *raised.mutable_memory();
+    std::string& setting = host ? *memory.mutable_host_limit() : *memory.mutable_limit();
+    const auto fits = [&](int gibibytes) {
+      setting = absl::StrCat(gibibytes, "GiB");
+      return Fits(raised, request);
+    };
+    int enough = 1 << 14;
+    if (!fits(enough)) continue;
+    for (int too_few = 0; enough - too_few > 1;) {
+      const int middle = (too_few + enough) / 2;
+      (fits(middle) ? enough : too_few) = middle;
+    }
+    return absl::StrCat("raise memory.", host ? "host_limit" : "limit", " to ", enough, "GiB");
+  }
+  return "";
 }
 
 // Empty unless the spec's own limits are all that is in the way.
@@ -75,32 +118,33 @@ std::string LimitsToRaise(const v1::JobSpec& spec, const PlanRequest& request,
     raise("memory.limit", memory.mutable_limit(), Sum(needs.device));
   if (Sum(needs.host) > limit.host) {
     raise("memory.host_limit", memory.mutable_host_limit(),
-          Sum(needs.host) * request.fleet.grid.node_ranks);
+          Sum(needs.host) * request.fleet.grid.host_ranks);
   }
-  return Fits(raised, request) ? "raise " + absl::StrJoin(changes, " and ") : "";
+  return Fits(raised, request) ? "raise " + absl::StrJoin(changes, " and ")
+                               : OneLimitToRaise(spec, request);
 }
 
 std::string ShorterOrWider(const v1::JobSpec& spec, const PlanRequest& request) {
   PlanRequest shorter = request;
-  for (int& length = shorter.workload.longest_sample; (length /= 2) >= 128;) {
+  for (int& length = shorter.workload.longest_sample; !request.has_begun && (length /= 2) >= 128;) {
     if (Fits(spec, shorter)) return absl::StrCat("lower data.seq_len to ", length);
   }
   PlanRequest wider = request;
-  for (Grid& grid = wider.fleet.grid; (grid.nodes *= 2) * grid.node_ranks <= 1024;) {
-    if (Fits(spec, wider))
+  const Grid& own = request.fleet.grid;
+  const Grid equal = {own.host_ranks, static_cast<int>(DivideUp(own.ranks(), own.host_ranks))};
+  for (Grid& grid = wider.fleet.grid = equal; grid.ranks() <= 1024; grid.nodes *= 2) {
+    if (grid.ranks() > own.ranks() && Fits(spec, wider))
       return absl::StrCat("use ", grid.nodes, " such nodes, ", grid.ranks(), " ranks in all");
   }
   return "";
 }
 
 std::string Describe(const Parts& parts, const std::string& place, int64_t limit) {
-  std::vector<std::pair<std::string_view, int64_t>> largest_first(parts.begin(), parts.end());
-  std::ranges::sort(largest_first, std::greater<>(), [](const auto& part) { return part.second; });
   const auto format = [](std::string* out, const auto& part) {
     absl::StrAppend(out, std::string(part.first), " ", FormatSize(part.second));
   };
   return absl::StrCat(FormatSize(Sum(parts)), " of ", place, ", and may have ", FormatSize(limit),
-                      " (", absl::StrJoin(largest_first, ", ", format), ")");
+                      " (", absl::StrJoin(LargestFirst(parts), ", ", format), ")");
 }
 
 }  // namespace

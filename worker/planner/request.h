@@ -43,6 +43,8 @@ struct PlanRequest {
   Workload workload;
   Backend& backend;
   Fleet fleet;
+  // Its precision and its samples can then no longer change.
+  bool has_begun = false;
 };
 
 }  // namespace octet

@@ -87,7 +87,7 @@ double UpdateSeconds(const Layout& layout, double values) {
 }
 
 double OutwardRate(const Layout& layout, const DiskFacts& disk) {
-  return layout.activations.to_disk ? disk.bytes_per_second / layout.grid.node_ranks
+  return layout.activations.to_disk ? disk.bytes_per_second / layout.grid.host_ranks
                                     : kOneWayBytesPerSecond;
 }
 

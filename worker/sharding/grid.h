@@ -13,6 +13,8 @@ inline constexpr Depth kOverAll = 2;
 struct Grid {
   int node_ranks = 1;
   int nodes = 1;
+  // The most ranks that really share a host. It is more where unequal nodes count as several.
+  int host_ranks = node_ranks;
 
   constexpr int ranks() const { return node_ranks * nodes; }
   constexpr int GroupSize(int group) const { return group == 0 ? node_ranks : nodes; }

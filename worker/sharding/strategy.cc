@@ -26,10 +26,13 @@ int64_t CrossingsBetweenNodes(const Sharding& sharding, const Grid& grid, int64_
 Grid GridOf(std::span<const std::string> nodes) {
   const int ranks = std::max<int>(1, nodes.size());
   int node_ranks = ranks;
-  for (int rank = 1; rank < ranks; ++rank) {
-    if (nodes[rank] != nodes[rank - 1]) node_ranks = std::gcd(node_ranks, rank);
+  int host_ranks = 1;
+  for (int rank = 1, first = 0; rank < ranks; ++rank) {
+    if (nodes[rank] != nodes[first]) first = rank;
+    node_ranks = std::gcd(node_ranks, first);
+    host_ranks = std::max(host_ranks, rank + 1 - first);
   }
-  return {node_ranks, ranks / node_ranks};
+  return {node_ranks, ranks / node_ranks, host_ranks};
 }
 
 }  // namespace octet

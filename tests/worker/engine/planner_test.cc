@@ -30,7 +30,8 @@ ModelConfig Model(int64_t hidden, int64_t mlp, int layers) {
 
 // For steps of `count` samples of 2,048 tokens, on a host with 128 GiB. `settings` is a JobSpec.
 absl::StatusOr<Layout> Plan(const ModelConfig& config, const DeviceInfo& device,
-                            const std::string& settings = "", int count = 32) {
+                            const std::string& settings = "", int count = 32, const Grid& grid = {},
+                            bool has_begun = false) {
   v1::JobSpec spec;
   EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(settings, &spec));
   spec = WithDefaults(spec);
@@ -43,14 +44,17 @@ absl::StatusOr<Layout> Plan(const ModelConfig& config, const DeviceInfo& device,
                                table,
                                {dataset, samples, count * 2048, count, 2048},
                                backend,
-                               {.host_free_bytes = 128 * kGiB,
-                                .disk = {spec.memory().offload().has_dir() ? 999 * kGiB : 0, 2e9}}};
+                               {.grid = grid,
+                                .host_free_bytes = 128 * kGiB,
+                                .disk = {spec.memory().offload().has_dir() ? 999 * kGiB : 0, 2e9}},
+                               has_begun};
   auto layout = PlanLayout(spec, request);
   if (layout.ok()) {
     const Footprint needs = Budget(spec, request).Measure(*layout);
     EXPECT_LE(Sum(needs.device),
               ParseSize(spec.memory().limit()).value_or(device.free_bytes + kContextBytes));
-    EXPECT_LE(Sum(needs.host), ParseSize(spec.memory().host_limit()).value_or(128 * kGiB));
+    EXPECT_LE(Sum(needs.host) * grid.host_ranks,
+              ParseSize(spec.memory().host_limit()).value_or(128 * kGiB));
   }
   return layout;
 }
@@ -153,6 +157,40 @@ TEST(Planner, ARefusalGivesThePartsAndAChangeThatFits) {
   const size_t size = refusal.find("raise memory.limit to ");
   ASSERT_NE(size, std::string::npos) << refusal;
   ASSERT_OK(Plan(model, kH100, "memory { limit: '" + refusal.substr(size + 22) + "' }").status());
+}
+
+TEST(Planner, ARefusalNamesTheHostLimitThatOffloadNeeds) {
+  const auto plan = [](const std::string& limit) {
+    return Plan(Model(4096, 14336, 32), {"RTX", 86, 11 * kGiB},
+                "memory { host_limit: '" + limit + "' }");
+  };
+  const std::string refusal(plan("8GiB").status().message());
+  const size_t size = refusal.find("raise memory.host_limit to ");
+  ASSERT_NE(size, std::string::npos) << refusal;
+  ASSERT_OK(plan(refusal.substr(size + 27)).status());
+}
+
+TEST(Planner, ARefusalNamesTheLevelUnlessTheRunHasBegunWithIt) {
+  // Seven billion parameters take 84 GB under O1, and 56 in BF16.
+  const ModelConfig model = Model(4096, 14336, 32);
+  const std::string settings =
+      "precision { level: 'o1' } memory { limit: '64GiB' host_limit: '3GiB' }";
+  EXPECT_REFUSED(Plan(model, kH100, settings), "remove precision.level from");
+  const absl::Status begun = Plan(model, kH100, settings, 32, {}, /*has_begun=*/true).status();
+  EXPECT_REFUSED(begun, "to fit");
+  EXPECT_THAT(std::string(begun.message()), ::testing::Not(::testing::HasSubstr("precision.")));
+}
+
+TEST(Planner, RanksOfUnequalNodesStillShareTheirHost) {
+  // FP32 state of seven billion parameters takes 84 GB, so 8 of 9 ranks need 75 GB.
+  const auto plan = [](const Grid& grid) {
+    return Plan(Model(4096, 14336, 32), kH100,
+                "precision { weights: 'fp32' moments: 'fp32' } "
+                "memory { host_limit: '64GiB' offload { optimizer: 'host' } }",
+                32, grid);
+  };
+  ASSERT_OK(plan({1, 9}).status());
+  EXPECT_REFUSED(plan({1, 9, 8}), "raise memory.host_limit");
 }
 
 }  // namespace

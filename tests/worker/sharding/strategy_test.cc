@@ -19,6 +19,13 @@ TEST(Grid, NodesOfUnequalSizeCountAsTheLargestThatDividesThem) {
   EXPECT_EQ(shape({"a", "a", "b"}), std::pair(1, 3));
 }
 
+TEST(Grid, KnowsTheMostRanksOnOneHost) {
+  using Nodes = std::vector<std::string>;
+  EXPECT_EQ(GridOf({}).host_ranks, 1);
+  EXPECT_EQ(GridOf(Nodes{"a", "a", "b", "b"}).host_ranks, 2);
+  EXPECT_EQ(GridOf(Nodes{"a", "b", "b", "b", "c"}).host_ranks, 3);
+}
+
 TEST(Strategy, AutoTakesTheLeastTrafficBetweenNodesThatFits) {
   ModelConfig config = GoldenConfig("llama3");
   config.layers = 64;
