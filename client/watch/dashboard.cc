@@ -61,6 +61,8 @@ void AddProgress(const v1::Job& job, const Style& style, Page& page) {
   page.AddPainted("job", style.Paint(Style::kBold, FitWidth(PlainText(title), page.room())));
   if (!HasEnded(job)) page.Add("now", RenderLiveLine(job));
   if (HasEnded(job)) page.Add("reason", job.reason());
+  page.Add("restarted", job.last_failure().message());
+  page.Add("not saved", job.checkpoint_problem());
   if (job.plan().total_steps() <= 0) return;
   const double share = std::clamp(1.0 * job.step() / job.plan().total_steps(), 0.0, 1.0);
   const int width = page.room() - 5;

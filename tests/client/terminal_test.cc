@@ -116,12 +116,14 @@ TEST(Dashboard, ShowsTheJobAndFitsEveryTerminal) {
   dashboard.Take(Parse<v1::WatchJobResponse>(R"(
       job { id: "abc" spec { name: "模型\x1b[2J" } state: JOB_STATE_RUNNING step: 2
             plan { total_steps: 8 } last_step { loss: 2.5 } tokens_per_second: 21000
+            checkpoint_problem: "disk full" last_failure { message: "rank 1 died" }
             bottleneck { cause: "network" verdict: "try hybrid sharding or a larger batch" } }
       steps { step: 1 loss: 3 phase_seconds { compute: 1 network: 2 } }
       steps { step: 2 loss: 2.5 phase_seconds { compute: 1 network: 4 } })"));
   const std::string page = absl::StrJoin(dashboard.Draw({.columns = 79, .rows = 23}), "\n");
-  for (const char* part : {"RUNNING", "  25%\n", "21,000 tokens/s", "3 ┤⠉", "network     75%",
-                           "compute     25%", "network (try hybrid sharding"}) {
+  for (const char* part :
+       {"RUNNING", "  25%\n", "21,000 tokens/s", "3 ┤⠉", "network     75%", "compute     25%",
+        "network (try hybrid sharding", "disk full", "rank 1 died"}) {
     EXPECT_THAT(page, HasSubstr(part));
   }
   for (const int columns : {0, 1, 29, 30, 31, 50, 500}) {
