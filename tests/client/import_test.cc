@@ -58,7 +58,7 @@ TEST_F(OctetImport, MapsTrainerArgumentsAndKeepsTheTrainersDefaults) {
   ExpectSpec(Import({arguments}, {"--json"}), expected);
   EXPECT_THAT(outcome.out, HasSubstr(R"(train: ["hf://datasets/c/d/en"])"));
   for (const char* line : {"not supported: [^\n]* colour: this key is unknown",
-                           "not needed: [^\n]* gradient_checkpointing: it is off",
+                           "not needed: [^\n]* gradient_checkpointing: that is how the spec",
                            "not needed: [^\n]* max_steps: ", "fill in: output_dir"}) {
     EXPECT_THAT(outcome.err, ::testing::ContainsRegex(line));
   }
