@@ -1,5 +1,9 @@
 // The real coordinator and worker, with a scripted rank.
 
+#include <grpcpp/channel.h>
+#include <grpcpp/generic/generic_stub.h>
+
+#include <future>
 #include <numeric>
 
 #include "tests/testing/cluster.h"
@@ -322,6 +326,37 @@ TEST_F(Service, EachTokenOpensOnlyItsOwnSide) {
   worker_environment["OCTET_TOKEN"] = "for-workers";
   StartWorker("node");
   EXPECT_THAT(Log(RunToEnd("describe").id()).at(0), HasSubstr("no token"));
+}
+
+// The status of a call with an empty request.
+grpc::StatusCode CallEmpty(const rpc::ConnectionOptions& options, const std::string& path) {
+  const rpc::Connection connection = rpc::Connection::Open(options).value();
+  const auto context = connection.NewContext();
+  const grpc::Slice nothing;
+  const grpc::ByteBuffer request(&nothing, 1);
+  grpc::ByteBuffer response;
+  grpc::GenericStub stub(connection.channel());
+  std::promise<grpc::StatusCode> code;
+  stub.UnaryCall(context.get(), path, {}, &request, &response,
+                 [&](const grpc::Status& status) { code.set_value(status.error_code()); });
+  return code.get_future().get();
+}
+
+TEST_F(Service, EveryCallOfTheClientApiNeedsTheClientsToken) {
+  unsetenv("OCTET_TOKEN");
+  const std::string workers = scratch().Write("workers", "for-workers");
+  StartServer(
+      {"--token-file", scratch().Write("clients", "for-clients"), "--worker-token-file", workers});
+  for (const auto* service : {v1::GetJobRequest::descriptor()->file()->service(0),
+                              v1::ListNodesRequest::descriptor()->file()->service(0)}) {
+    for (int index = 0; index < service->method_count(); ++index) {
+      const std::string path = "/" + service->full_name() + "/" + service->method(index)->name();
+      EXPECT_EQ(CallEmpty({.server = client.server}, path), grpc::UNAUTHENTICATED) << path;
+      EXPECT_EQ(CallEmpty({.server = client.server, .token_file = workers}, path),
+                grpc::PERMISSION_DENIED)
+          << path;
+    }
+  }
 }
 
 TEST_F(Service, RunsAJobOverTlsAndRefusesPlainText) {

@@ -99,6 +99,12 @@ TEST_F(Confinement, NamesTheFieldThatIsOutside) {
   EXPECT_REFUSED(Check(), "data.eval", "other.txt", "--allow-path");
   spec_.mutable_data()->add_train(in_ / "../inner/other.txt");
   EXPECT_REFUSED(Check(), "data.train");
+  spec_.mutable_memory()->mutable_offload()->set_dir(out_ / "new");
+  EXPECT_REFUSED(Check(), "memory.offload.dir");
+  spec_.set_resume_from(out_);
+  EXPECT_REFUSED(Check(), "resume_from");
+  spec_.mutable_data()->set_chat_template(out_ / "other.txt");
+  EXPECT_REFUSED(Check(), "data.chat_template");
   spec_.mutable_model()->set_tokenizer(out_);
   EXPECT_REFUSED(Check(), "model.tokenizer");
   spec_.mutable_model()->set_path(out_);
