@@ -148,10 +148,7 @@ absl::Status Cluster::Delete(const std::string& id) const {
   return Control<v1::DeleteJobRequest, v1::DeleteJobResponse>(&JobStub::DeleteJob, id).status();
 }
 
-absl::StatusOr<v1::Node> Cluster::Drain(const std::string& name, bool keep_jobs) const {
-  v1::DrainNodeRequest request;
-  request.set_keep_jobs(keep_jobs);
-  request.set_name(name);
+absl::StatusOr<v1::Node> Cluster::Drain(const v1::DrainNodeRequest& request) const {
   v1::DrainNodeResponse response;
   OCTET_RETURN_IF_ERROR(Call<v1::NodeService>(&NodeStub::DrainNode, request, response));
   return response.node();

@@ -41,7 +41,7 @@ class Cluster {
   absl::StatusOr<v1::Job> Resume(const std::string& id) const;
   absl::StatusOr<v1::Job> Checkpoint(const std::string& id) const;
   absl::Status Delete(const std::string& id) const;
-  absl::StatusOr<v1::Node> Drain(const std::string& name, bool keep_jobs) const;
+  absl::StatusOr<v1::Node> Drain(const v1::DrainNodeRequest& request) const;
   absl::StatusOr<v1::Node> Undrain(const std::string& name) const;
 
   // All pages in one.

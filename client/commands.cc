@@ -38,10 +38,13 @@ absl::StatusOr<v1::Job> AwaitEnd(const Cluster& cluster, const v1::Job& job,
 absl::StatusOr<ExitStatus> SetDrained(const Arguments& arguments, bool drained) {
   Console console;
   OCTET_ASSIGN_OR_RETURN(const Cluster cluster, Connect(arguments, console));
+  v1::DrainNodeRequest drain;
+  drain.set_name(arguments.node);
+  drain.set_keep_jobs(arguments.keep_jobs);
+  drain.set_requeue(arguments.requeue);
   OCTET_ASSIGN_OR_RETURN(const v1::Node node,
-                         drained ? cluster.Drain(arguments.node, arguments.keep_jobs)
-                                 : cluster.Undrain(arguments.node));
-  std::cout << (arguments.json ? ToJson(node) + "\n" : RenderDraining(node, arguments.keep_jobs));
+                         drained ? cluster.Drain(drain) : cluster.Undrain(arguments.node));
+  std::cout << (arguments.json ? ToJson(node) + "\n" : RenderDraining(node));
   return ExitStatus::kDone;
 }
 

@@ -33,6 +33,7 @@ struct Arguments {
   int gpus_per_node = 0;
   bool follow = false;
   bool keep_jobs = false;
+  bool requeue = false;
   bool json = false;
 };
 

@@ -17,11 +17,12 @@ absl::StatusOr<v1::Job> Await(const Cluster& cluster, v1::Job job,
                               const std::function<bool(const v1::Job&)>& is_done) {
   if (is_done(job)) return job;
   bool done = false;
-  absl::StatusOr<v1::Job> ended = cluster.Watch(v1::Job(job), [&](const v1::WatchJobResponse& news) {
-    job = news.job();
-    done = is_done(job);
-    return done ? absl::AbortedError("enough") : absl::OkStatus();
-  });
+  absl::StatusOr<v1::Job> ended =
+      cluster.Watch(v1::Job(job), [&](const v1::WatchJobResponse& news) {
+        job = news.job();
+        done = is_done(job);
+        return done ? absl::AbortedError("enough") : absl::OkStatus();
+      });
   return done ? job : ended;
 }
 
@@ -40,8 +41,8 @@ absl::StatusOr<ExitStatus> Pause(const Arguments& arguments) {
   // Someone else may resume it before this sees it paused.
   const int attempt = job.attempt();
   OCTET_ASSIGN_OR_RETURN(job, Await(cluster, job, [attempt](const v1::Job& now) {
-    return now.placements().empty() || now.attempt() != attempt;
-  }));
+                           return now.placements().empty() || now.attempt() != attempt;
+                         }));
   return Print(arguments, job, absl::StrCat(" is ", StateName(job), RenderSavedSteps(job)));
 }
 
@@ -62,13 +63,14 @@ absl::StatusOr<ExitStatus> Checkpoint(const Arguments& arguments) {
   OCTET_ASSIGN_OR_RETURN(
       job, Await(cluster, job, [](const v1::Job& now) { return !now.checkpoint_pending(); }));
   if (!job.has_checkpoint() || job.checkpoint().step() < step) {
-    return absl::InternalError(absl::StrCat(
-        "job ", job.id(), " did not save: ",
-        job.checkpoint_problem().empty() ? "its ranks ended first; see `octet status`"
-                                         : job.checkpoint_problem()));
+    return absl::InternalError(absl::StrCat("job ", job.id(), " did not save: ",
+                                            job.checkpoint_problem().empty()
+                                                ? "its ranks ended first; see `octet status`"
+                                                : job.checkpoint_problem()));
   }
-  return Print(arguments, job,
-               absl::StrCat(" saved step ", job.checkpoint().step(), " in ", job.checkpoint().path()));
+  return Print(
+      arguments, job,
+      absl::StrCat(" saved step ", job.checkpoint().step(), " in ", job.checkpoint().path()));
 }
 
 }  // namespace octet::client

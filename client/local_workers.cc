@@ -34,8 +34,9 @@ std::vector<int> UsableGpus(int ranks_per_gpu) {
     if (!part.problem().empty()) return slots;
   }
   for (const int ordinal : LikeGpus(probe.gpus())) {
-    for (int copy = 0; copy < ranks_per_gpu; ++copy)
+    for (int copy = 0; copy < ranks_per_gpu; ++copy) {
       slots.push_back(ordinal * ranks_per_gpu + copy);
+    }
   }
   return slots;
 }

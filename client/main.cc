@@ -81,8 +81,12 @@ class CommandLine {
     AddJobVerb("cancel", "Stop a job", Cancel);
     AddJobVerb("delete", "Forget a job that has ended, but keep its output", Delete);
     AddClusterVerb("nodes", "List the workers", Nodes);
-    AddNodeVerb("drain", "Move a worker's jobs off it, and give it no new ones", Drain)
-        .add_flag("--keep-jobs", arguments_.keep_jobs, "Let its jobs run on to their end");
+    CLI::App& drain = AddNodeVerb(
+        "drain", "Give a worker no new jobs, and move those that can go elsewhere", Drain);
+    CLI::Option* keep_jobs =
+        drain.add_flag("--keep-jobs", arguments_.keep_jobs, "Let its jobs run on to their end");
+    drain.add_flag("--requeue", arguments_.requeue, "Also requeue jobs with nowhere else to go")
+        ->excludes(keep_jobs);
     AddNodeVerb("undrain", "Give a drained worker jobs again", Undrain);
     AddVerb("doctor", "Check this machine's GPUs, driver and libraries", Doctor);
     CLI::App& completion = AddVerb(

@@ -1,5 +1,6 @@
 #include "client/render.h"
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 
@@ -180,13 +181,18 @@ std::string RenderNodes(const v1::ListNodesResponse& list) {
   return FormatTable(rows) + notes;
 }
 
-std::string RenderDraining(const v1::Node& node, bool keep_jobs) {
-  std::string line = node.name() + (node.drained() ? " takes no new jobs" : " takes jobs");
-  if (node.drained() && !node.job_ids().empty()) {
-    absl::StrAppend(&line, "; it still runs ", absl::StrJoin(node.job_ids(), ", "),
-                    keep_jobs ? "" : "; jobs that can save do so and leave");
+std::string RenderDraining(const v1::Node& node) {
+  if (!node.drained()) return PlainText(node.name()) + " takes jobs\n";
+  std::string line = node.name() + " takes no new jobs";
+  if (!node.job_ids().empty()) {
+    absl::StrAppend(&line, "; it still runs ", absl::StrJoin(node.job_ids(), ", "));
   }
-  return PlainText(line) + "\n";
+  std::string text = PlainText(line) + "\n";
+  for (const std::string& id : node.job_ids()) {
+    const bool leaves = std::ranges::count(node.requeued_job_ids(), id) > 0;
+    absl::StrAppend(&text, PlainText(id), leaves ? " saves and is queued again\n" : " runs on\n");
+  }
+  return text;
 }
 
 std::string RenderProbe(const v1::Probe& probe) {

@@ -25,8 +25,8 @@ std::string RenderResult(const v1::Job& job);
 std::string RenderStatus(const v1::Job& job, int64_t now);
 std::string RenderJobs(const v1::ListJobsResponse& list, int64_t now);
 std::string RenderNodes(const v1::ListNodesResponse& list);
-// What follows from the node being drained or not.
-std::string RenderDraining(const v1::Node& node, bool keep_jobs);
+// What follows from the node being drained or not, with a line for each job of a drained one.
+std::string RenderDraining(const v1::Node& node);
 std::string RenderProbe(const v1::Probe& probe);
 
 // How much of a job that has stopped is in a checkpoint, as a clause that starts with "; ". Empty

@@ -25,9 +25,11 @@ absl::Status CheckCount(const char* what, int64_t count, int least, int most) {
 }
 
 absl::Status CheckPlan(const v1::PlanTask& plan) {
-  OCTET_RETURN_IF_ERROR(CheckCount("a plan's gpus_per_node is", plan.gpus_per_node(), 0, kMaxPlanRanks));
+  OCTET_RETURN_IF_ERROR(
+      CheckCount("a plan's gpus_per_node is", plan.gpus_per_node(), 0, kMaxPlanRanks));
   OCTET_RETURN_IF_ERROR(CheckCount("a plan's ranks number", plan.ranks(), 0, kMaxPlanRanks));
-  return CheckCount("the bytes of a plan's gpu number", std::ssize(plan.gpu()), 0, kMaxGpuNameBytes);
+  return CheckCount("the bytes of a plan's gpu number", std::ssize(plan.gpu()), 0,
+                    kMaxGpuNameBytes);
 }
 
 absl::Status CheckTask(v1::Task task) {
@@ -38,7 +40,8 @@ absl::Status CheckTask(v1::Task task) {
         "this octet-server does not know that task; upgrade the server");
   }
   if (task.has_preview()) {
-    return CheckCount("a preview's samples number", task.preview().samples(), 1, kMaxPreviewSamples);
+    return CheckCount("a preview's samples number", task.preview().samples(), 1,
+                      kMaxPreviewSamples);
   }
   if (task.has_bench()) {
     return CheckCount("a benchmark's steps number", task.bench().steps(), 1, kMaxBenchSteps);
@@ -78,9 +81,9 @@ absl::StatusOr<v1::JobSpec> AdmitSpec(const v1::JobSpec& spec, const v1::Task& t
   }
   admitted = WithDefaults(std::move(admitted));
   if (const v1::ResourcesSpec& wish = admitted.resources(); wish.min_ranks() > wish.ranks()) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "resources.min_ranks is ", wish.min_ranks(), ", but resources.ranks is ", wish.ranks(),
-        "; lower the first or raise the second"));
+    return absl::InvalidArgumentError(absl::StrCat("resources.min_ranks is ", wish.min_ranks(),
+                                                   ", but resources.ranks is ", wish.ranks(),
+                                                   "; lower the first or raise the second"));
   }
   return admitted;
 }

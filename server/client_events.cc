@@ -142,14 +142,20 @@ absl::Status Transition::operator()(const DeleteRequested& event) {
 
 absl::Status Transition::operator()(const DrainRequested& event) {
   if (!state_.nodes.contains(event.node)) return UnknownNode(event.node);
-  ChangeStanding(event.node) = {.drained = event.drained};
-  if (event.drained && !event.keep_jobs) {
-    for (v1::JobRecord& record : JobsOn(event.node)) {
-      if (!WhyCannotSave(state_, record).empty()) continue;
-      Interrupt(record, v1::INTERRUPTION_REQUEUE, "worker " + event.node + " was drained");
-      Save(std::move(record));
-    }
+  if (event.keep_jobs && event.requeue) {
+    return absl::InvalidArgumentError("set keep_jobs or requeue, not both");
   }
+  ChangeStanding(event.node) = {.drained = event.drained};
+  for (v1::JobRecord& record : JobsOn(event.node)) {
+    if (!WhyCannotSave(state_, record).empty()) continue;
+    if (event.requeue) {
+      Interrupt(record, v1::INTERRUPTION_REQUEUE, "worker " + event.node + " was drained");
+    } else if (event.drained || !DrainedNodeOf(state_, record.job())) {
+      record.set_waits_to_move(event.drained && !event.keep_jobs);
+    }
+    Save(std::move(record));
+  }
+  MoveOffDrainedNodes();
   Reschedule();
   return absl::OkStatus();
 }

@@ -37,8 +37,9 @@ void Undo(State& state, const Effects& effects) {
       state.jobs.Erase(id);
     }
   }
-  for (const auto& [name, before] : effects.standings_before)
+  for (const auto& [name, before] : effects.standings_before) {
     state.nodes.at(name).standing = before;
+  }
 }
 
 State Restore(std::vector<v1::JobRecord> jobs, std::vector<NodeRecord> nodes, absl::Duration grace,

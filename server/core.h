@@ -49,7 +49,9 @@ struct DrainRequested {
   std::string node;
   // False undrains it.
   bool drained = true;
+  // With neither, a job leaves once it could start elsewhere.
   bool keep_jobs = false;
+  bool requeue = false;
 };
 
 struct WorkerConnected {

@@ -40,6 +40,7 @@ void Move(v1::JobRecord& record, v1::JobState to, absl::Time now) {
   record.clear_hearing_end_time();
   record.clear_interruption();
   record.clear_preempted_by();
+  record.clear_waits_to_move();
   record.clear_back_off_end_time();
   job.clear_reason();
   job.clear_checkpoint_pending();

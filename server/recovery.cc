@@ -26,6 +26,13 @@ std::string WhyCannotSave(const State& state, const v1::JobRecord& record) {
   return "";
 }
 
+std::optional<std::string> DrainedNodeOf(const State& state, const v1::Job& job) {
+  for (const v1::Placement& placement : job.placements()) {
+    if (state.nodes.at(placement.node()).standing.drained) return placement.node();
+  }
+  return std::nullopt;
+}
+
 std::optional<std::string> SuspectNode(const v1::JobRecord& record) {
   const v1::Job& job = record.job();
   const v1::Failure& failure = record.outcome().failure();

@@ -24,6 +24,9 @@ absl::Duration BackOff(int restart);
 // Empty if the started job can be interrupted with no loss of work.
 std::string WhyCannotSave(const State& state, const v1::JobRecord& record);
 
+// One of the started job's nodes that is drained, if any is.
+std::optional<std::string> DrainedNodeOf(const State& state, const v1::Job& job);
+
 // For an attempt whose ranks have ended. Nothing unless it failed in a way that a machine could
 // cause, and an empty name if no single one stands out.
 std::optional<std::string> SuspectNode(const v1::JobRecord& record);

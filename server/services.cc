@@ -202,8 +202,10 @@ class Nodes final : public Guarded<v1::NodeService::Service, rpc::Caller::kClien
   grpc::Status DrainNode(ServerContext* context, const v1::DrainNodeRequest* request,
                          v1::DrainNodeResponse* response) override {
     return Answer(__func__, context, [&](Coordinator& coordinator) {
-      return Reply(coordinator.Drain({.node = request->name(), .keep_jobs = request->keep_jobs()}),
-                   response->mutable_node());
+      const DrainRequested drain{.node = request->name(),
+                                 .keep_jobs = request->keep_jobs(),
+                                 .requeue = request->requeue()};
+      return Reply(coordinator.Drain(drain), response->mutable_node());
     });
   }
 

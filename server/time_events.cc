@@ -71,6 +71,7 @@ absl::Status Transition::operator()(const TimePassed& /*event*/) {
     effects_.changed_nodes.push_back(name);
     return true;
   });
+  MoveOffDrainedNodes();
   Reschedule();
   return absl::OkStatus();
 }
@@ -80,8 +81,9 @@ void Transition::CheckOn(const v1::JobRecord& found) {
   std::vector<int> lost;
   for (int rank = 0; rank < found.ranks_size(); ++rank) {
     if (found.ranks(rank).ended()) continue;
-    if (is_stuck || IsLost(state_, state_.nodes.at(NodeOf(found, rank)), now_))
+    if (is_stuck || IsLost(state_, state_.nodes.at(NodeOf(found, rank)), now_)) {
       lost.push_back(rank);
+    }
   }
   const bool is_hung = !found.stopping() && !found.has_outcome() && IsHung(state_, found);
   if (lost.empty() && !is_hung && (found.stopping() || !found.has_outcome())) return;

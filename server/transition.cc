@@ -1,6 +1,8 @@
 #include "server/transition.h"
 
 #include <algorithm>
+#include <map>
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -93,6 +95,23 @@ void Transition::Reschedule() {
   }
 }
 
+void Transition::MoveOffDrainedNodes() {
+  // A worker that is out of contact may never return, so it is taken for lost.
+  const absl::Time after_grace = now_ + state_.grace;
+  std::map<Wish, bool> has_room;
+  for (const int64_t number : std::set(state_.jobs.started())) {
+    const v1::JobRecord& found = state_.jobs.at(number);
+    if (!found.waits_to_move() || IsEnding(found)) continue;
+    const auto [room, is_new] = has_room.try_emplace(WishOf(found.job()));
+    if (is_new) room->second = CouldEverStart(state_, found.job(), after_grace);
+    const std::optional<std::string> node = DrainedNodeOf(state_, found.job());
+    if (!node || !room->second) continue;
+    v1::JobRecord record = found;
+    Interrupt(record, v1::INTERRUPTION_REQUEUE, "worker " + *node + " was drained");
+    Save(std::move(record));
+  }
+}
+
 void Transition::JudgeNode(v1::JobRecord& record, const std::string& name,
                            const v1::Failure& failure) {
   if (!record.accused_node().empty()) {
@@ -151,6 +170,8 @@ History& Transition::HistoryOf(const v1::JobRecord& record) {
 }
 
 void Transition::Log(v1::JobRecord& record, std::string line) {
+  // A failure's message may have several lines.
+  std::ranges::replace(line, '\n', ' ');
   HistoryOf(record).lines.push_back(std::move(line));
   record.set_log_lines(record.log_lines() + 1);
 }

@@ -48,6 +48,8 @@ class Transition {
   void Interrupt(v1::JobRecord& record, v1::Interruption kind, const std::string& reason);
   // Starts the jobs that fit, and interrupts those that must give way or can grow.
   void Reschedule();
+  // Interrupts the jobs that wait to move and could now start elsewhere.
+  void MoveOffDrainedNodes();
   // Drains the node on which attempts keep failing, or clears one that was not at fault.
   void JudgeNode(v1::JobRecord& record, const std::string& name, const v1::Failure& failure);
   void Lose(v1::JobRecord& record, int rank, const std::string& how);

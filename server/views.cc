@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "server/bottleneck.h"
 #include "server/pools.h"
+#include "server/recovery.h"
 #include "server/wait_reasons.h"
 
 namespace octet::server {
@@ -34,9 +35,13 @@ std::string Trouble(const State& state, const v1::JobRecord& record) {
   }
   if (record.cancelling()) return "cancelling: waiting for the ranks to end";
   if (record.interruption() == v1::INTERRUPTION_PAUSE) return "pausing: saving a checkpoint";
-  if (!record.requeue_reason().empty())
+  if (!record.requeue_reason().empty()) {
     return "saving to be queued again: " + record.requeue_reason();
+  }
   if (!job.checkpoint_problem().empty()) return "the last save failed: " + job.checkpoint_problem();
+  if (const auto node = DrainedNodeOf(state, job); node && record.waits_to_move()) {
+    return "worker " + *node + " is drained, but the job stays until the others could hold it";
+  }
   if (const int ranks = job.spec().resources().ranks(); job.placements_size() < ranks) {
     return absl::StrCat("on ", job.placements_size(), " of ", ranks, " ranks until more are free");
   }
@@ -76,11 +81,17 @@ std::vector<v1::Node> DescribeNodes(const State& state) {
     nodes.at(name).set_free_gpus(static_cast<int>(vacancy.gpus.size()));
   }
   for (const int64_t number : state.jobs.started()) {
-    const v1::Job& job = state.jobs.at(number).job();
+    const v1::JobRecord& record = state.jobs.at(number);
+    const v1::Job& job = record.job();
     if (!TakesSlots(job)) continue;
+    const bool is_requeued =
+        !record.cancelling() && (record.interruption() == v1::INTERRUPTION_REQUEUE ||
+                                 record.interruption() == v1::INTERRUPTION_GROWTH);
     for (const v1::Placement& placement : job.placements()) {
       v1::Node& node = nodes.at(placement.node());
-      if (std::ranges::count(node.job_ids(), job.id()) == 0) node.add_job_ids(job.id());
+      if (std::ranges::count(node.job_ids(), job.id()) > 0) continue;
+      node.add_job_ids(job.id());
+      if (is_requeued) node.add_requeued_job_ids(job.id());
     }
   }
   std::vector<v1::Node> list;

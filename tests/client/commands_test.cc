@@ -156,6 +156,7 @@ TEST_F(Commands, BadUsageGetsOneMessageAndStatus2) {
       {"status"},
       {"status", ""},
       {"list", "--colour"},
+      {"drain", "node", "--keep-jobs", "--requeue"},
       {"list", "--server", "no-port"},
       {"wait", "gone", "--timeout", "soon"},
       {"wait", "gone", "--timeout", "-1"},

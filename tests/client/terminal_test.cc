@@ -147,6 +147,17 @@ TEST(LiveLine, SaysWhatTheJobIsDoing) {
             "step 40/200  loss 2.3100  21,000 tokens/s  1m15s left");
 }
 
+TEST(Drain, SaysWhatBecomesOfEachJob) {
+  v1::Node node;
+  node.set_name("n");
+  node.set_drained(true);
+  node.add_job_ids("a");
+  node.add_job_ids("b");
+  node.add_requeued_job_ids("b");
+  EXPECT_EQ(RenderDraining(node),
+            "n takes no new jobs; it still runs a, b\na runs on\nb saves and is queued again\n");
+}
+
 TEST(Doctor, SaysWhatEachGpuCanDoAndHowToMendAProblem) {
   const std::string gpus = R"(
       gpus { ordinal: 0 name: "H100" compute_capability: 90 }

@@ -107,10 +107,15 @@ class CutOffWorker(Scenario):
         log = self.cluster.folder / "a.log"
         until(lambda: "claimed by a later attempt" in log.read_text(), "its last words")
         self.cluster.links["a"].heal()
-        self.cluster.start_workers("c")
         self.cluster.octet("drain", "a")
-        self.cluster.octet("drain", "b")
+        self.assertEqual(self.cluster.octet("drain", "b")["requeued_job_ids"], [])
+        self.trains_on(job_id, "b")
+        self.cluster.start_workers("c")
         self.trains_on(job_id, "c")
+        moved = self.cluster.octet("drain", "c", "--requeue")
+        self.assertEqual(moved["requeued_job_ids"], [job_id])
+        self.cluster.octet("undrain", "b")
+        self.trains_on(job_id, "b")
         self.assert_undisturbed(job_id, 0)
 
 

@@ -174,6 +174,57 @@ TEST_F(Recovery, AStoppedOrDrainedWorkerCostsNoRestart) {
   EXPECT_EQ(Job("job").restarts(), 0);
 }
 
+TEST_F(Recovery, ADrainedJobWithNowhereToGoTrainsOnUntilItCouldMove) {
+  Connect("a", "cpu_slots: 2");
+  Connect("b");
+  SubmitWith("job", "ranks: 2");
+  EXPECT_THAT(Orders(Do(DrainRequested{"a"})), IsEmpty());
+  EXPECT_THAT(Orders(Pass(absl::Hours(1))), IsEmpty());
+  EXPECT_THAT(Job("job").reason(), HasSubstr("worker a is drained"));
+  EXPECT_THAT(DescribeNodes(state_)[0].requeued_job_ids(), IsEmpty());
+  Connect("c");
+  EXPECT_THAT(Orders(Pass(absl::Seconds(1))),
+              ElementsAre("save and stop job on a", "save and stop job on a"));
+  EXPECT_THAT(DescribeNodes(state_)[0].requeued_job_ids(), ElementsAre("job"));
+  End("job", kStopped);
+  EXPECT_EQ(Nodes("job"), "bc");
+  EXPECT_EQ(Job("job").reason(), "");
+}
+
+TEST_F(Recovery, AnUndrainOrKeepJobsCallsAMoveOff) {
+  Connect("a");
+  Connect("b");
+  Submit("freed");
+  Submit("kept");
+  Do(WorkerDisconnected{"b"});
+  Do(DrainRequested{"a"});
+  Do(DrainRequested{"b"});
+  Do(DrainRequested{.node = "b", .keep_jobs = true});
+  EXPECT_THAT(Orders(Do(DrainRequested{.node = "a", .drained = false})), IsEmpty());
+  Connect("c");
+  EXPECT_THAT(Orders(Pass(absl::Seconds(1))), IsEmpty());
+  EXPECT_EQ(Job("freed").reason(), "");
+}
+
+TEST_F(Recovery, ADrainWithRequeueMovesAJobThatHasNowhereToGo) {
+  Connect("n");
+  Submit("job");
+  EXPECT_REFUSED(Try(DrainRequested{.node = "n", .keep_jobs = true, .requeue = true}), "not both");
+  EXPECT_FALSE(DescribeNodes(state_)[0].drained());
+  EXPECT_THAT(Orders(Do(DrainRequested{.node = "n", .requeue = true})),
+              ElementsAre("save and stop job on n"));
+  End("job", kStopped);
+  EXPECT_THAT(Job("job").reason(), HasSubstr("worker n is drained"));
+}
+
+TEST_F(Recovery, ARestartIsOneLineOfTheLog) {
+  Connect("n");
+  SubmitWith("job", "");
+  const Effects effects =
+      Say("job", {R"(event { result { failure { code: ERROR_CODE_SYSTEM message: 'a\nb' } } })"});
+  EXPECT_THAT(effects.histories.at("job").lines, ElementsAre(::testing::EndsWith(": a b")));
+}
+
 TEST_F(Recovery, APausedJobKeepsItsFolderAndItsPlaceButNoSlot) {
   Connect("n");
   for (const char* id : {"job", "second", "third"}) Submit(id);
@@ -220,7 +271,7 @@ TEST_F(Recovery, AJobThatCannotSaveIsNeverInterrupted) {
   EXPECT_REFUSED(Try(PauseRequested{"off"}), "checkpoint.every_steps");
   EXPECT_REFUSED(Try(PauseRequested{"old"}), "upgrade");
   EXPECT_THAT(Orders(SubmitWith("urgent", "priority: 9")), IsEmpty());
-  EXPECT_THAT(Orders(Do(DrainRequested{"n"})), IsEmpty());
+  EXPECT_THAT(Orders(Do(DrainRequested{.node = "n", .requeue = true})), IsEmpty());
 }
 
 TEST_F(Recovery, PreemptsNoMoreThanItNeedsAndKeepsWhatItHasFreed) {

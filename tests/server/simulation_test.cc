@@ -172,7 +172,8 @@ class Simulation {
   }
 
   void Drain(const std::string& name, bool drained) {
-    if (state_.nodes.contains(name)) Do(DrainRequested{name, drained});
+    if (!state_.nodes.contains(name)) return;
+    Do(DrainRequested{.node = name, .drained = drained, .requeue = drained && Below(2) == 0});
   }
 
   void Cancel() {

@@ -161,7 +161,7 @@ TEST_F(Stored, ADrainedNodeFinishesItsJobAndGetsNoOtherAlsoAfterARestart) {
   Connect("n");
   Submit("a");
   Submit("b");
-  Do(DrainRequested{.node = "n", .keep_jobs = true});
+  EXPECT_THAT(Orders(Do(DrainRequested{"n"})), ::testing::IsEmpty());
   Report("n", "a", 1, {kSuccess});
   Start();
   Connect("n", "cpu_slots: 1", "second");
@@ -169,6 +169,20 @@ TEST_F(Stored, ADrainedNodeFinishesItsJobAndGetsNoOtherAlsoAfterARestart) {
   Do(DrainRequested{.node = "n", .drained = false});
   EXPECT_EQ(Job("b").state(), v1::JOB_STATE_PREPARING);
   EXPECT_REFUSED(Try(DrainRequested{"other"}), "no node `other`");
+}
+
+TEST_F(Stored, AfterARestartAJobLeavesADrainedNodeOnlyForAWorkerThatIsBack) {
+  Start();
+  Connect("a");
+  Connect("b");
+  Submit("job");
+  Do(WorkerDisconnected{"b"});
+  Do(DrainRequested{"a"});
+  Start();
+  Connect("a", "cpu_slots: 1 ranks { job_id: 'job' attempt: 1 }");
+  EXPECT_THAT(Orders(Pass(absl::Seconds(1))), ::testing::IsEmpty());
+  Connect("b");
+  EXPECT_THAT(Orders(Pass(absl::Seconds(1))), ::testing::ElementsAre("save and stop job on a"));
 }
 
 TEST_F(Stored, OnlyAJobThatHasEndedCanBeDeletedAndItsLogGoesToo) {
