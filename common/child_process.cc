@@ -97,7 +97,7 @@ absl::StatusOr<pid_t> ForkAndExec(const ChildProcess::Options& options) {
 absl::StatusOr<std::filesystem::path> FindSiblingProgram(const std::string& name) {
   std::error_code error;
   const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", error);
-  const std::filesystem::path program = self.parent_path() / name;
+  std::filesystem::path program = self.parent_path() / name;
   if (error || access(program.c_str(), X_OK) != 0) {
     return absl::InternalError(absl::StrCat("cannot run ", program.string(),
                                             "; keep all of Octet's programs in one folder"));

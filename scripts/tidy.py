@@ -12,6 +12,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "octet-tidy"
+# Version 22 does not search the system's headers, and so takes less than half the time.
+TIDY = shutil.which("clang-tidy-22") or "clang-tidy"
 
 
 @functools.cache
@@ -31,6 +34,12 @@ def output_of(command: list[str]) -> str:
     return subprocess.run(command, cwd=BUILD, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
+@functools.cache
+def gcc_headers() -> str:
+    """For omp.h: Debian's packages of it for two versions of clang exclude each other."""
+    return output_of(["g++", "-print-file-name=include"]).strip()
+
+
 def fingerprint(source: Path, compile_command: str) -> str:
     command = shlex.split(compile_command)
     output = command.index("-o")
@@ -38,7 +47,7 @@ def fingerprint(source: Path, compile_command: str) -> str:
     rule = output_of([*command, "-M"]).replace("\\\n", " ").strip()
     included = [BUILD / name.replace("\\ ", " ") for name in re.split(r"(?<!\\)\s+", rule)[1:]]
     facts = [
-        *re.findall(r"version \S+", output_of(["clang-tidy", "--version"])),
+        *re.findall(r"version \S+", output_of([TIDY, "--version"])),
         *(file_hash(config) for folder in source.parents if folder.is_relative_to(ROOT)
           for config in folder.glob(".clang-tidy")),
         *command,
@@ -57,7 +66,7 @@ def passes(source: Path, compile_command: str) -> bool:
     if mark.exists():
         return True
     result = subprocess.run(
-        ["clang-tidy", "-p", str(BUILD), "--quiet", str(source)],
+        [TIDY, "-p", str(BUILD), "--quiet", f"--extra-arg=-idirafter{gcc_headers()}", str(source)],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

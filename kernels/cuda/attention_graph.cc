@@ -144,8 +144,7 @@ absl::StatusOr<AttentionGraph> AttentionGraph::Build(cudnnHandle_t handle,
   AttentionGraph result;
 
   result.graph_ = std::make_shared<fe::graph::Graph>();
-  const absl::Status status = StatusOf([&] {
-    Builder builder(problem, *result.graph_);
+  absl::Status status = StatusOf([&] { Builder builder(problem, *result.graph_);
     problem.backward ? builder.Backward() : builder.Forward();
     return result.graph_->build(handle, {fe::HeurMode_t::A});
   });
