@@ -122,7 +122,7 @@ constexpr auto kAccelerate = std::to_array<ImportRule>({
      "fsdp_config.reshard_after_forward",
      kChoice, "sharding.strategy", "see sharding.strategy for the choices", kStrategies},
     {"fsdp_activation_checkpointing fsdp_config.activation_checkpointing", kChoice,
-     "memory.recompute", "it is off", "true=full false=-"},
+     "memory.recompute", "it must be true or false", "true=full false=-"},
     NotNeeded("fsdp_state_dict_type fsdp_config.state_dict_type",
               "the saved model is always whole"),
     NotNeeded("fsdp_config.* fsdp_*", "Octet loads, shards and prefetches layer by layer itself"),
@@ -185,7 +185,8 @@ constexpr auto kTrainer = std::to_array<ImportRule>({
     {"eval_steps", kReal, "eval_steps"},
     NotSupported("eval_on_start eval_delay", "evaluation follows eval.every_steps"),
 
-    {"gradient_checkpointing", kChoice, "memory.recompute", "it is off", "true=full false=-"},
+    {"gradient_checkpointing", kChoice, "memory.recompute", "it must be true or false",
+     "true=full false=-"},
     NotNeeded("gradient_checkpointing_kwargs*", "Octet recomputes with its own code"),
     {"save_strategy", kChoice, "save_strategy",
      "checkpoints go by steps; see checkpoint.every_steps", "steps=steps no=no"},

@@ -87,7 +87,7 @@ absl::StatusOr<Claim> Claim::Enter(const fs::path& folder, const Claimant& claim
   const fs::path draft = folder / kClaimsFolder / ("new-" + name);
   const fs::path place = folder / kClaimsFolder / std::to_string(number);
   Descriptor record;
-  const absl::Status entered = [&]() -> absl::Status {
+  absl::Status entered = [&]() -> absl::Status {
     OCTET_RETURN_IF_ERROR(MakeFolders(draft / name));
     OCTET_ASSIGN_OR_RETURN(record, Descriptor::Open(draft / kRecordFile, O_WRONLY | O_CREAT));
     flock(record.get(), LOCK_EX | LOCK_NB);

@@ -36,8 +36,7 @@ absl::StatusOr<std::unique_ptr<TokenFile>> TokenFile::Open(const fs::path& path)
   auto tokens = std::make_unique<TokenFile>();
   OCTET_ASSIGN_OR_RETURN(tokens->file_, MappedFile::Open(path));
   const std::string_view bytes = tokens->file_.bytes();
-  const absl::Status damaged =
-      absl::DataLossError("the token file " + path.string() + " is damaged");
+  absl::Status damaged = absl::DataLossError("the token file " + path.string() + " is damaged");
   if (bytes.size() < sizeof(TokenFileFooter) + ContentHash::kDigits) return damaged;
   const size_t hashed = bytes.size() - ContentHash::kDigits;
   const size_t body = hashed - sizeof(TokenFileFooter);

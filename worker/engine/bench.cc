@@ -54,7 +54,7 @@ absl::StatusOr<v1::Bench> RunBench(Inputs inputs, const v1::BenchTask& task, Bac
     inputs.spec.mutable_precision()->set_compute(compute);
     v1::BenchRun& run = *bench.add_runs();
     run.set_compute(compute);
-    const absl::Status status = Measure(inputs, task.steps(), backend, progress, run);
+    absl::Status status = Measure(inputs, task.steps(), backend, progress, run);
     if (status.ok()) continue;
     if (!IsInputError(status)) return status;
     run.set_problem(std::string(status.message()));

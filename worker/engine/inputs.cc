@@ -22,7 +22,7 @@ absl::Status SettleSeqLen(const ModelConfig& config, v1::DataSpec& data) {
 absl::StatusOr<std::filesystem::path> FindTokenizer(const v1::ModelSpec& model,
                                                     const ModelFolder& own,
                                                     const ProgressFn& progress) {
-  const std::filesystem::path path = model.tokenizer();
+  std::filesystem::path path = model.tokenizer();
   if (path.empty() || path == model.path()) return own.path;
   if (path == kBytesTokenizer) return path;
   if (std::error_code ignored; path.is_absolute() && is_regular_file(path, ignored)) return path;

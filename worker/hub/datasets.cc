@@ -30,7 +30,7 @@ struct Address {
 };
 
 absl::StatusOr<Address> ParseAddress(absl::string_view text) {
-  const absl::Status malformed = absl::InvalidArgumentError(
+  absl::Status malformed = absl::InvalidArgumentError(
       "write a data set as hf://datasets/OWNER/NAME, and perhaps @REVISION and /PATH after that");
   if (!absl::ConsumePrefix(&text, "hf://datasets/")) return malformed;
   Names parts = absl::StrSplit(text, '/', absl::SkipEmpty());

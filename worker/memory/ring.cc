@@ -32,7 +32,7 @@ bool Ring::Lay(std::span<const Item> items) {
 }
 
 int64_t Ring::SavingThatMoves(std::span<const Item> items, int64_t bytes) {
-  const auto whole_items = [](auto item, auto end, int64_t most) {
+  const auto whole_items = [](auto item, const auto& end, int64_t most) {
     int64_t sum = 0;
     for (; item != end && sum + item->bytes <= most; ++item) sum += item->bytes;
     return sum;

@@ -63,8 +63,9 @@ LayerActivations SavedActivations::ForForward(int layer, int64_t rows) {
 
 LayerActivations SavedActivations::ForBackward(int layer, int64_t rows,
                                                const Recompute& recompute) {
-  for (auto item = offloaded_.rbegin(); item != offloaded_.rend(); ++item) {
-    if (item->evictor.reader == layer + 1) Move(*item, Direction::kToDevice, rows);
+  for (int64_t index = std::ssize(offloaded_) - 1; index >= 0; --index) {
+    Offloaded& item = offloaded_[index];
+    if (item.evictor.reader == layer + 1) Move(item, Direction::kToDevice, rows);
   }
   for (const Offloaded& item : offloaded_) {
     if (item.reader == layer) item.arrival();

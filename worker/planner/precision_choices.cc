@@ -55,7 +55,7 @@ absl::StatusOr<std::vector<Precision>> PrecisionChoices(const v1::PrecisionSpec&
                                                         const DeviceInfo& device,
                                                         bool last_resort) {
   OCTET_RETURN_IF_ERROR(CheckGpu(config, device));
-  const absl::Status fp8 = CheckFp8(config, device);
+  absl::Status fp8 = CheckFp8(config, device);
   if (spec.compute() == "fp8" && !fp8.ok()) return fp8;
 
   const Fp8Recipe recipe = {spec.fp8().format() == "e4m3" ? DType::kE4M3 : DType::kE5M2,

@@ -74,9 +74,10 @@ std::vector<std::string> FieldsToRemove(const v1::JobSpec& spec, const PlanReque
   }
   if (!Fits(Without(spec, all), request)) return {};
   std::vector<std::string> fields = all;
-  for (auto field = all.rbegin(); field != all.rend(); ++field) {
+  std::ranges::reverse(all);
+  for (const std::string& field : all) {
     std::vector<std::string> fewer = fields;
-    std::erase(fewer, *field);
+    std::erase(fewer, field);
     if (Fits(Without(spec, fewer), request)) fields = fewer;
   }
   return fields;
