@@ -74,6 +74,18 @@ class Job : public ::testing::Test {
   ScratchFolder scratch_;
 };
 
+TEST_F(Job, O3TrainsAsO2DoesOnOneRankAndItsRecordIsASpec) {
+  const Outcome o2 =
+      Run("qwen2", {"precision.compute=", "precision.level=o2", Setting("output_dir", "o2")});
+  const Outcome o3 = Run("qwen2", {"precision.compute=", "precision.level=o3"});
+  ASSERT_OK(o2.status());
+  ASSERT_OK(o3.status());
+  EXPECT_EQ(o3.plan.spec().precision().moments(), "fp8");
+  EXPECT_EQ(o3.steps.back().loss(), o2.steps.back().loss());
+  EXPECT_LT(o3.steps.back().loss(), o3.steps.front().loss());
+  ASSERT_OK(LoadSpec(output() / "job.json").status());
+}
+
 class Family : public Job, public ::testing::WithParamInterface<std::string> {};
 INSTANTIATE_TEST_SUITE_P(Job, Family, ::testing::ValuesIn(kFamilies),
                          [](const auto& info) { return info.param; });
