@@ -101,7 +101,7 @@ absl::StatusOr<v1::Job> Cluster::Find(const std::string& id) const {
   v1::GetJobRequest request;
   request.set_job_id(id);
   v1::GetJobResponse response;
-  const absl::Status status = Call<v1::JobService>(&JobStub::GetJob, request, response);
+  absl::Status status = Call<v1::JobService>(&JobStub::GetJob, request, response);
   if (status.ok()) return response.job();
   if (!absl::IsNotFound(status)) return status;
 

@@ -121,7 +121,7 @@ void PrintCompletions(CLI::App& app, const Arguments& arguments, Words words) {
   const std::string previous = words.empty() ? "" : words.back();
   try {
     app.parse(Words(words.rbegin(), words.rend()));
-  } catch (const CLI::ParseError&) {
+  } catch (const CLI::ParseError&) {  // NOLINT(bugprone-empty-catch)
     // The line is unfinished, but its verb and flags have been read.
   }
   for (const std::string& candidate : Candidates(app, arguments, previous, current)) {

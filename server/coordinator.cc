@@ -144,7 +144,7 @@ absl::StatusOr<std::shared_ptr<Mailbox>> Coordinator::Connect(const v1::Hello& h
   if (mailbox != nullptr) mailbox->Close();
   mailbox = std::make_shared<Mailbox>();
   unstored_.erase(hello.name());
-  if (const absl::Status status = Handle(WorkerConnected{hello}).status(); !status.ok()) {
+  if (absl::Status status = Handle(WorkerConnected{hello}).status(); !status.ok()) {
     Drop(hello.name(), absl::ZeroDuration());
     return status;
   }

@@ -81,7 +81,8 @@ absl::Status Serve(const ServerOptions& options) {
   OCTET_ASSIGN_OR_RETURN(const std::unique_ptr<grpc::Server> server, listener.Serve(services));
   // An address has no character that JSON would escape.
   std::cout << R"({"listen": ")" << listener.address().ToString() << R"(", "metrics_listen": ")"
-            << metrics.ToString() << "\"}" << std::endl;
+            << metrics.ToString() << "\"}\n"
+            << std::flush;
 
   WaitForStopSignal();
   coordinator->Close();

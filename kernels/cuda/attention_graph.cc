@@ -144,7 +144,8 @@ absl::StatusOr<AttentionGraph> AttentionGraph::Build(cudnnHandle_t handle,
   AttentionGraph result;
 
   result.graph_ = std::make_shared<fe::graph::Graph>();
-  absl::Status status = StatusOf([&] { Builder builder(problem, *result.graph_);
+  absl::Status status = StatusOf([&] {
+    Builder builder(problem, *result.graph_);
     problem.backward ? builder.Backward() : builder.Forward();
     return result.graph_->build(handle, {fe::HeurMode_t::A});
   });

@@ -40,6 +40,7 @@ std::string Mutated(std::string bytes, const std::string& donor, std::mt19937& d
 
 void CheckMutants(const Target& target) {
   const testing::ScratchFolder scratch;
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): each run tries the same cases.
   std::mt19937 draw(1);
   int refused = 0;
   for (const std::string& seed : target.seeds) {

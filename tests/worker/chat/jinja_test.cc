@@ -91,6 +91,7 @@ TEST(Jinja, IsBoundedInDepth) {
 TEST(Jinja, GivesValidTextOrARefusalForSplicedTemplates) {
   const Value golden = Golden();
   const Value::Items& snippets = golden.Find("snippets")->items();
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): each run tries the same cases.
   std::mt19937 random(1);
   const auto draw = [&] { return snippets[random() % snippets.size()].items()[0].text().bytes(); };
   int rendered = 0;

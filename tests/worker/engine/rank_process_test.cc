@@ -96,6 +96,7 @@ TEST_F(RankProcess, KilledOrFrozenInItsSavesItEndsAsIfUndisturbed) {
   settings_.insert(settings_.end(), {"training.steps=60", "checkpoint.every_steps=1"});
   ASSERT_FALSE(Rank(NextStart("whole")).Result().has_failure());
 
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): each run tries the same cases.
   std::mt19937 draw(1);
   std::vector<std::unique_ptr<Rank>> frozen;
   for (int strike = 0; strike < 10; ++strike) {

@@ -183,6 +183,7 @@ TEST_F(Resume, ItSavesAtEachIntervalWhenAskedAndAtTheEnd) {
                                       if (step == 6) rank.AskToSave(/*stop=*/false);
                                     }});
   std::vector<int64_t> saved;
+  saved.reserve(ending.saves.size());
   for (const v1::CheckpointReport& save : ending.saves) saved.push_back(save.step());
   EXPECT_THAT(saved, ElementsAre(4, 6, 8, 10));
   EXPECT_EQ(ending.saves.back().path(), Path("out/checkpoints/step-10"));
