@@ -10,7 +10,7 @@
 #include "kernels/cuda_plugin.h"
 #include "kernels/transfer.h"
 #include "worker/checkpoint/safetensors_writer.h"
-#include "worker/engine/trainer.h"
+#include "worker/job/trainer.h"
 
 namespace octet {
 namespace {

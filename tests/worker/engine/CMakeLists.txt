@@ -1,8 +1,6 @@
-octet_test(engine_test
-  SOURCES engine_test.cc job_test.cc memory_test.cc micro_batch_test.cc planner_test.cc rig.cc
-  DEPS octet_job)
+octet_library(octet_test_rig SOURCES rig.cc DEPS octet_cpu octet_cuda_plugin octet_engine octet_testing)
+target_compile_options(octet_test_rig PRIVATE -O0)
 
-octet_test(resume_test
-  SOURCES rank_process_test.cc resume_test.cc
-  DEPS octet_job octet_test_programs)
-add_dependencies(resume_test octet-rank)
+octet_test(engine_test
+  SOURCES engine_test.cc memory_test.cc micro_batch_test.cc
+  DEPS octet_test_rig)

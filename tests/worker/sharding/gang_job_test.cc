@@ -12,7 +12,7 @@
 #include "tests/worker/engine/rig.h"
 #include "tests/worker/sharding/ranks.h"
 #include "worker/checkpoint/pretrained.h"
-#include "worker/engine/job.h"
+#include "worker/job/job.h"
 
 namespace octet::testing {
 namespace {

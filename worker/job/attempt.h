@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+
+#include "worker/job/job.h"
+#include "worker/job/output_folder.h"
+#include "worker/sharding/gang.h"
+
+namespace octet {
+
+// What the parts of one rank's attempt at a job share.
+struct Attempt {
+  const v1::RankStart& start;
+  Backend& backend;
+  Gang& gang;
+  Signals& signals;
+  // Only rank 0 has one.
+  OutputFolder* output = nullptr;
+  // Those of the other ranks go nowhere.
+  EventFn emit;
+  ProgressFn progress;
+  // Of rank 0's claim.
+  std::filesystem::path stage;
+};
+
+}  // namespace octet

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <filesystem>
+#include <future>
+#include <optional>
+#include <stop_token>
+
+#include "worker/checkpoint/state_file.h"
+#include "worker/job/attempt.h"
+#include "worker/job/trainer.h"
+
+namespace octet {
+
+// Saves a trainer's state while it trains on. All ranks make the same calls. A save that fails is
+// reported, and is no error: those are for a broken device or gang.
+class Checkpointer {
+ public:
+  // Starts to allocate the snapshot. The arguments outlive it.
+  Checkpointer(const Attempt& attempt, Trainer& trainer);
+  // Gives up a save that is being written.
+  ~Checkpointer() { giving_up_.request_stop(); }
+
+  // Returns once the state may change again, and the save before this one is committed.
+  absl::Status Start(const Position& position, std::optional<double> eval_loss);
+  // Waits for all ranks' files of the last save, and begins to commit them.
+  absl::Status Collect();
+  // The same, and waits for the commit.
+  absl::Status Finish();
+
+ private:
+  std::filesystem::path DraftOf(int64_t step) const;
+  // Null if there is none.
+  char* AwaitSnapshot();
+  void Commit(Manifest manifest, const std::vector<std::string>& receipts) const;
+
+  const Attempt& attempt_;
+  Engine& engine_;
+  StateFile file_;
+  std::vector<SavedParameter> parameters_;
+  DeviceMemory snapshot_;
+  std::stop_source giving_up_;
+  // Of the save that has been started and not collected, without its files.
+  std::optional<Manifest> pending_;
+  // These wait for their threads as they are destroyed, and so come last.
+  std::future<absl::StatusOr<DeviceMemory>> allocation_;
+  std::future<absl::StatusOr<SavedFile>> writing_;
+  std::future<void> committing_;
+};
+
+}  // namespace octet

@@ -1,0 +1,84 @@
+#include "worker/job/inputs.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "worker/tokenizer/tokenizer.h"
+
+namespace octet {
+namespace {
+
+constexpr int64_t kDefaultSeqLen = 2048;
+
+absl::Status SettleSeqLen(const ModelConfig& config, v1::DataSpec& data) {
+  if (!data.has_seq_len()) data.set_seq_len(std::min(kDefaultSeqLen, config.max_positions));
+  if (data.seq_len() <= config.max_positions) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "data.seq_len is %d, but the model's config.json has %s %d; lower data.seq_len",
+      data.seq_len(), config.learned_positions ? "n_positions" : "max_position_embeddings",
+      config.max_positions));
+}
+
+absl::StatusOr<std::filesystem::path> FindTokenizer(const v1::ModelSpec& model,
+                                                    const ModelFolder& own,
+                                                    const ProgressFn& progress) {
+  std::filesystem::path path = model.tokenizer();
+  if (path.empty() || path == model.path()) return own.path;
+  if (path == kBytesTokenizer) return path;
+  if (std::error_code ignored; path.is_absolute() && is_regular_file(path, ignored)) return path;
+  const absl::StatusOr<ModelFolder> folder =
+      ResolveModel(path, "", {HubFiles::kTokenizer}, progress);
+  if (!folder.ok()) return At("model.tokenizer", folder.status());
+  return folder->path;
+}
+
+// Grows the vocabulary to the tokenizer's, and keeps the tokenizer in `settings` for the data.
+absl::Status MakeRoomForTokenizer(DataSettings& settings, ModelConfig& config) {
+  // Data that is all token ids needs no tokenizer, so a fault in it is reported where text is met.
+  settings.loaded_tokenizer = LoadTokenizer(settings).value_or(nullptr);
+  if (settings.loaded_tokenizer == nullptr) return absl::OkStatus();
+  OCTET_RETURN_IF_ERROR(At(settings.tokenizer.string(),
+                           GrowVocabulary(settings.loaded_tokenizer->id_count(), config)));
+  settings.vocab_size = config.vocab_size;
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Inputs> LoadInputs(v1::JobSpec spec, int threads, const ProgressFn& progress) {
+  const v1::ModelSpec& source = spec.model();
+  OCTET_ASSIGN_OR_RETURN(const ModelFolder model,
+                         ResolveModel(source.path(), source.revision(),
+                                      {HubFiles::kConfig, HubFiles::kTokenizer}, progress));
+  OCTET_ASSIGN_OR_RETURN(ModelConfig config, ReadModelConfig(model.path / "config.json"));
+  OCTET_RETURN_IF_ERROR(SettleSeqLen(config, *spec.mutable_data()));
+  OCTET_ASSIGN_OR_RETURN(const std::filesystem::path tokenizer,
+                         FindTokenizer(source, model, progress));
+  DataSettings settings = {spec.data().seq_len(), config.vocab_size, config.eos_token_ids,
+                           tokenizer, threads};
+  if (!spec.data().synthetic()) OCTET_RETURN_IF_ERROR(MakeRoomForTokenizer(settings, config));
+  Inputs inputs = {spec, model, tokenizer, config, ParameterTable(config)};
+  OCTET_ASSIGN_OR_RETURN(inputs.data, PrepareData(spec, settings, progress));
+  if (source.from_scratch()) return inputs;
+
+  OCTET_ASSIGN_OR_RETURN(const ModelFolder weights,
+                         ResolveModel(source.path(), model.commit, {HubFiles::kWeights}, progress));
+  OCTET_ASSIGN_OR_RETURN(inputs.weights,
+                         PretrainedWeights::Open(weights.path, config, inputs.table));
+  return inputs;
+}
+
+Workload WorkloadOf(const Inputs& inputs, const StepPlan& steps,
+                    std::span<const int64_t> first_step) {
+  const int seq_len = inputs.spec.data().seq_len();
+  int longest = 0;
+  for (const Dataset* dataset : {inputs.data.train.get(), inputs.data.eval.get()}) {
+    for (int64_t i = 0; dataset != nullptr && i < dataset->size() && longest < seq_len; ++i) {
+      longest = std::max(longest, dataset->Length(i));
+    }
+  }
+  return {*inputs.data.train, first_step, steps.max_step_tokens(), steps.max_step_samples(),
+          longest};
+}
+
+}  // namespace octet

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+
+#include "kernels/backend.h"
+#include "worker/job/events.h"
+#include "worker/job/signals.h"
+
+namespace octet {
+
+// The GPU that the worker gave this rank, or else the CPU.
+absl::StatusOr<std::unique_ptr<Backend>> OpenBackend(const v1::RankStart& start);
+
+// Runs a job from its inputs, or its last checkpoint, to its export. `emit` is told of its
+// progress, plan, steps and checkpoints, from several threads. A job of several ranks needs the
+// store. When a collective leaves a GPU blocked, this does not return: it emits the result and ends
+// the process.
+v1::RankResult RunJob(const v1::RankStart& start, const EventFn& emit, Store* store = nullptr,
+                      Signals* signals = nullptr);
+
+// The result of a rank that was asked to stop when it had nothing to save.
+v1::RankResult StoppedBeforeTraining();
+
+}  // namespace octet

@@ -1,0 +1,192 @@
+#include "worker/job/output_folder.h"
+
+#include <fcntl.h>
+#include <spdlog/spdlog.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/json_object.h"
+#include "common/spec/json.h"
+#include "common/spec/reader.h"
+#include "common/spec/spec.h"
+
+namespace octet {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kSpecFile = "job.json";
+constexpr const char* kInputsFile = "inputs.json";
+constexpr const char* kMetricsFile = "metrics.jsonl";
+constexpr const char* kResultFile = "result.json";
+constexpr const char* kFailedExport = "model.partial";
+
+bool Exists(const fs::path& path) { return access(path.c_str(), F_OK) == 0; }
+
+absl::Status Occupied(const fs::path& folder, const std::string& by) {
+  return absl::AlreadyExistsError(absl::StrCat("output_dir ", folder.string(), " ", by,
+                                               "; choose another folder, or move this one away"));
+}
+
+// What identifies each input, by its name. A path need not be UTF-8, and JSON must be.
+nlohmann::json Fingerprints(const Inputs& inputs) {
+  nlohmann::json prints = nlohmann::json::object();
+  for (const DataFile& file : inputs.data.files) prints[file.path.string()] = file.hash;
+  if (!inputs.model.commit.empty()) prints[inputs.spec.model().path()] = inputs.model.commit;
+  return nlohmann::json::parse(
+      prints.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+}
+
+// What an attempt leaves if it is killed before its first file is whole.
+bool IsLeftOver(const std::string& name) {
+  return name == kClaimsFolder || name.starts_with(absl::StrCat(kSpecFile, ".tmp-"));
+}
+
+}  // namespace
+
+v1::JobSpec WithRecordedCommit(v1::JobSpec spec) {
+  const fs::path folder = spec.output_dir();
+  const nlohmann::json commit = ReadJsonObject(folder / kInputsFile)
+                                    .value_or(nlohmann::json::object())
+                                    .value(spec.model().path(), nlohmann::json());
+  if (commit.is_string() && !Exists(folder / kResultFile)) {
+    spec.mutable_model()->set_revision(commit.get<std::string>());
+  }
+  return spec;
+}
+
+OutputFolder::OutputFolder(const v1::JobSpec& spec)
+    : path_(spec.output_dir()), checkpoints_(path_), settings_(spec.checkpoint()) {}
+
+absl::StatusOr<std::unique_ptr<OutputFolder>> OutputFolder::Open(const v1::JobSpec& spec,
+                                                                 const Claimant& claimant) {
+  std::unique_ptr<OutputFolder> folder(new OutputFolder(spec));
+  const fs::path& path = folder->path_;
+  folder->created_ = !Exists(path);
+  OCTET_RETURN_IF_ERROR(At("output_dir", MakeFolders(path)));
+  OCTET_ASSIGN_OR_RETURN(folder->lock_, Descriptor::Open(path, O_RDONLY | O_DIRECTORY));
+  // Versions without claims lock the folder itself, exclusively. Some network file systems cannot
+  // lock a folder, which is no reason to refuse the job.
+  if (flock(folder->lock_.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    return Occupied(path, "is in use by a running job");
+  }
+  OCTET_RETURN_IF_ERROR(folder->Inspect(spec));
+  if (Exists(path / kResultFile) && folder->finished_) return folder;
+  if (access(path.c_str(), W_OK) != 0) {
+    if (folder->finished_) return folder;
+    return FileError("write to output_dir", path);
+  }
+
+  OCTET_ASSIGN_OR_RETURN(Claim claim, Claim::Make(path, claimant));
+  const Claim& held = folder->claim_.emplace(std::move(claim));
+  // Until now another process could change it.
+  OCTET_RETURN_IF_ERROR(folder->Inspect(spec));
+  if (folder->finished_ && !Exists(path / kResultFile)) {
+    OCTET_ASSIGN_OR_RETURN(
+        folder->metrics_,
+        MetricsLog::Continue(held, path / kMetricsFile, std::numeric_limits<int64_t>::max()));
+    OCTET_RETURN_IF_ERROR(folder->Finish());
+  }
+  return folder;
+}
+
+OutputFolder::~OutputFolder() {
+  if (claim_ && !Exists(path_ / kSpecFile)) claim_->Withdraw();
+  // This removes only an empty folder.
+  if (created_) rmdir(path_.c_str());
+}
+
+absl::Status OutputFolder::Inspect(const v1::JobSpec& spec) {
+  OCTET_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(path_));
+  if (std::ranges::all_of(names, IsLeftOver)) return absl::OkStatus();
+  if (!Exists(path_ / kSpecFile)) return Occupied(path_, "holds other files");
+
+  OCTET_ASSIGN_OR_RETURN(const v1::JobSpec recorded, LoadSpec(path_ / kSpecFile));
+  if (const std::vector<std::string> fields = TrainingDifferences(recorded, spec);
+      !fields.empty()) {
+    return absl::AlreadyExistsError(absl::StrCat(
+        "output_dir ", path_.string(), " holds a run that differs in ", absl::StrJoin(fields, ", "),
+        "; choose another folder, and to continue this run there under the new settings, set "
+        "resume_from to one of its checkpoints"));
+  }
+  recorded_ = WithDefaults(recorded);
+  finished_ = Exists(path_ / kResultFile) || Exists(model_folder());
+  return absl::OkStatus();
+}
+
+absl::Status OutputFolder::CheckSameInputs(const Inputs& inputs) const {
+  std::error_code ignored;
+  const bool has_steps =
+      Exists(path_ / kMetricsFile) && !fs::is_empty(path_ / kMetricsFile, ignored);
+  if (!finished_ && !has_steps && !Exists(checkpoints_.path())) return absl::OkStatus();
+  OCTET_ASSIGN_OR_RETURN(const nlohmann::json before, ReadJsonObject(path_ / kInputsFile));
+  const nlohmann::json now = Fingerprints(inputs);
+  for (const nlohmann::json* side : {&before, &now}) {
+    for (const auto& entry : side->items()) {
+      const std::string& name = entry.key();
+      if (before.value(name, nlohmann::json()) == now.value(name, nlohmann::json())) continue;
+      return Occupied(path_, absl::StrCat("holds a run on other input: ", name,
+                                          " has since been changed, added or removed"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status OutputFolder::Begin(const v1::JobSpec& resolved, const Inputs& inputs, int64_t step) {
+  resumed_step_ = step;
+  OCTET_RETURN_IF_ERROR(claim_->WriteFile(path_ / kSpecFile, ToJson(resolved) + "\n"));
+  OCTET_RETURN_IF_ERROR(
+      claim_->WriteFile(path_ / kInputsFile, Fingerprints(inputs).dump(2) + "\n"));
+  // The checkpoints go first: none may be ahead of the log.
+  OCTET_RETURN_IF_ERROR(checkpoints_.SetAsideAfter(*claim_, step));
+  OCTET_ASSIGN_OR_RETURN(metrics_, MetricsLog::Continue(*claim_, path_ / kMetricsFile, step));
+  // The last attempt may have ended between a commit and its rotation.
+  if (settings_.every_steps() > 0) Rotate();
+  return absl::OkStatus();
+}
+
+absl::Status OutputFolder::Append(const v1::StepReport& report) {
+  OCTET_RETURN_IF_ERROR(claim_->Check());
+  metrics_->Append(report);
+  return absl::OkStatus();
+}
+
+absl::Status OutputFolder::CommitCheckpoint(const fs::path& draft, const Manifest& manifest) {
+  // A resume does not run the checkpoint's steps again, so their lines must not be lost.
+  OCTET_RETURN_IF_ERROR(metrics_->Sync());
+  OCTET_RETURN_IF_ERROR(checkpoints_.Commit(*claim_, draft, manifest));
+  Rotate();
+  return absl::OkStatus();
+}
+
+void OutputFolder::Rotate() const {
+  const absl::Status status = checkpoints_.Rotate(*claim_, settings_.keep());
+  if (!status.ok()) spdlog::warn("old checkpoints stay: {}", std::string(status.message()));
+}
+
+absl::Status OutputFolder::CommitModel(const std::function<absl::Status(const fs::path&)>& write) {
+  const fs::path draft = claim_->stage() / "model";
+  OCTET_RETURN_IF_ERROR(claim_->Discard(path_ / kFailedExport));
+  OCTET_RETURN_IF_ERROR(MakeFolder(draft));
+  absl::Status status = write(draft);
+  if (status.ok()) status = metrics_->Sync();
+  // What a failed export wrote may be the only copy of the weights.
+  status.Update(claim_->Publish(draft, status.ok() ? model_folder() : path_ / kFailedExport));
+  return status;
+}
+
+absl::Status OutputFolder::Finish() {
+  OCTET_RETURN_IF_ERROR(metrics_->Sync());
+  std::string line = metrics_->last_line();
+  // A job that only exports another's checkpoint has run no step.
+  if (line.empty()) line = absl::StrCat("{\"step\":", resumed_step_, "}\n");
+  return claim_->WriteFile(path_ / kResultFile, line);
+}
+
+}  // namespace octet

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "worker/checkpoint/checkpoint_folder.h"
+#include "worker/job/inputs.h"
+#include "worker/job/metrics_log.h"
+
+namespace octet {
+
+// The spec with `model.revision` set to the Hub commit that the unfinished run in its folder began
+// with, if there is one. A branch that moves on then stops no job. For any rank.
+v1::JobSpec WithRecordedCommit(v1::JobSpec spec);
+
+// A job's output folder, in the hands of its rank 0 until a later attempt claims it.
+class OutputFolder {
+ public:
+  // Takes a folder that is missing, empty, or holds a run of this spec. A missing one is made, and
+  // removed again unless Begin is called. A finished one is only read.
+  static absl::StatusOr<std::unique_ptr<OutputFolder>> Open(const v1::JobSpec& spec,
+                                                            const Claimant& claimant);
+  ~OutputFolder();
+
+  bool finished() const { return finished_; }
+  // The resolved spec of the folder's run, if it has begun before.
+  const std::optional<v1::JobSpec>& recorded() const { return recorded_; }
+  std::filesystem::path model_folder() const { return path_ / "model"; }
+  // Refuses inputs other than those which the folder's run has trained on.
+  absl::Status CheckSameInputs(const Inputs& inputs) const;
+  // Fails once this attempt is superseded.
+  absl::Status CheckClaim() const { return claim_ ? claim_->Check() : absl::OkStatus(); }
+
+  // The rest is for a folder that is not finished.
+
+  // Where all ranks put their drafts, relative to the folder.
+  std::filesystem::path stage() const { return claim_->stage().lexically_relative(path_); }
+  // Forgets what came after `step`, where training goes on.
+  absl::Status Begin(const v1::JobSpec& resolved, const Inputs& inputs, int64_t step);
+  absl::Status Append(const v1::StepReport& report);
+  // Publishes a draft and rotates the others. It may run beside Append.
+  absl::Status CommitCheckpoint(const std::filesystem::path& draft, const Manifest& manifest);
+  // `write` fills a draft folder, which becomes `model/` once it is whole.
+  absl::Status CommitModel(const std::function<absl::Status(const std::filesystem::path&)>& write);
+  absl::Status Finish();
+
+ private:
+  explicit OutputFolder(const v1::JobSpec& spec);
+  absl::Status Inspect(const v1::JobSpec& spec);
+  void Rotate() const;
+
+  std::filesystem::path path_;
+  CheckpointFolder checkpoints_;
+  v1::CheckpointSpec settings_;
+  Descriptor lock_;
+  std::optional<Claim> claim_;
+  std::optional<v1::JobSpec> recorded_;
+  std::unique_ptr<MetricsLog> metrics_;
+  int64_t resumed_step_ = 0;
+  bool created_ = false;
+  bool finished_ = false;
+};
+
+}  // namespace octet

@@ -1,0 +1,217 @@
+#include "worker/job/trainer.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "common/work_count.h"
+#include "kernels/host_memory.h"
+#include "kernels/transfer.h"
+#include "spdlog/spdlog.h"
+#include "worker/checkpoint/export.h"
+#include "worker/engine/initial_weights.h"
+#include "worker/job/step_report.h"
+#include "worker/planner/planner.h"
+#include "worker/planner/step_cost.h"
+#include "worker/sharding/collect.h"
+#include "worker/sharding/test_fault.h"
+#include "worker/tokenizer/export.h"
+#include "worker/tokenizer/tokenizer.h"
+
+namespace octet {
+namespace {
+
+Schedule ScheduleOf(const v1::OptimizerSpec& spec, int64_t steps) {
+  const int64_t warmup = spec.has_warmup_ratio()
+                             ? static_cast<int64_t>(std::ceil(spec.warmup_ratio() * steps))
+                             : spec.warmup_steps();
+  return {spec.schedule(), spec.learning_rate(), warmup, steps};
+}
+
+EngineSettings SettingsOf(const v1::JobSpec& spec) {
+  const v1::OptimizerSpec& adam = spec.optimizer();
+  const v1::LossScaleSpec& scale = spec.precision().loss_scale();
+  return {{adam.beta1(), adam.beta2(), adam.epsilon(), adam.weight_decay(), adam.max_grad_norm(),
+           static_cast<uint64_t>(spec.training().seed())},
+          {scale.initial(), scale.window(), scale.hysteresis(), scale.floor()},
+          spec.memory().offload().dir()};
+}
+
+}  // namespace
+
+Trainer::Trainer(const Inputs& inputs, Backend& backend, Gang* gang)
+    : inputs_(inputs),
+      backend_(backend),
+      alone_(backend),
+      gang_(gang == nullptr ? alone_ : *gang),
+      steps_(*inputs.data.train, inputs.spec),
+      schedule_(ScheduleOf(inputs.spec.optimizer(), steps_.steps())) {
+  if (inputs.data.eval) {
+    eval_samples_ = EvalSamples(*inputs.data.eval, inputs.spec.eval().max_tokens());
+  }
+}
+
+absl::StatusOr<Layout> Trainer::AgreeOnLayout() {
+  const std::vector<int64_t> first_step = steps_.SamplesOf(1);
+  const DeviceInfo& device = backend_.device();
+  // The CPU ranks of a node share its memory.
+  const int sharers = device.is_gpu() ? 1 : gang_.grid().host_ranks;
+  OCTET_ASSIGN_OR_RETURN(const auto free, gang_.ExchangeOne(device.free_bytes / sharers));
+  OCTET_ASSIGN_OR_RETURN(const auto host_free, gang_.ExchangeOne(AvailableHostBytes()));
+  OCTET_ASSIGN_OR_RETURN(const DiskFacts disk, DiskFactsFor(inputs_.spec));
+  const PlanRequest request = {
+      inputs_.config,
+      inputs_.table,
+      WorkloadOf(inputs_, steps_, first_step),
+      backend_,
+      {gang_.grid(), std::ranges::min(free), std::ranges::min(host_free), disk},
+      inputs_.has_begun};
+  OCTET_ASSIGN_OR_RETURN(const Layout own, PlanLayout(inputs_.spec, request));
+  // Cards of several kinds may plan differently. Every rank can run the oldest card's plan.
+  OCTET_ASSIGN_OR_RETURN(const auto capabilities, gang_.ExchangeOne(device.compute_capability));
+  OCTET_ASSIGN_OR_RETURN(const std::vector<Layout> layouts, gang_.ExchangeOne(own));
+  const Layout layout = layouts[std::ranges::min_element(capabilities) - capabilities.begin()];
+  if (gang_.rank() == 0) {
+    for (const std::string& warning : WarningsAbout(layout, inputs_.spec, request))
+      spdlog::warn(warning);
+  }
+  return layout;
+}
+
+absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Inputs& inputs, Backend& backend,
+                                                         const ProgressFn& progress, Gang* gang,
+                                                         const StoredCheckpoint* checkpoint) {
+  std::unique_ptr<Trainer> trainer(new Trainer(inputs, backend, gang));
+  const v1::JobSpec& spec = inputs.spec;
+  OCTET_ASSIGN_OR_RETURN(const Layout layout, trainer->AgreeOnLayout());
+  trainer->layout_ = layout;
+
+  v1::TrainingPlan& plan = trainer->plan_;
+  *plan.mutable_spec() = spec;
+  RecordLayout(layout, *plan.mutable_spec());
+  plan.mutable_spec()->mutable_resources()->set_device(backend.device().is_gpu() ? "cuda" : "cpu");
+  plan.set_parameters(inputs.table.Count());
+  plan.set_total_steps(trainer->steps_.steps());
+  plan.set_device_name(backend.device().name);
+  plan.set_device_bytes(Engine::PlannedBytes(backend, inputs.config, inputs.table, layout) +
+                        trainer->gang_.device_bytes());
+
+  const EngineSettings settings = SettingsOf(spec);
+  OCTET_ASSIGN_OR_RETURN(trainer->engine_, Engine::Create(backend, inputs.config, inputs.table,
+                                                          layout, settings, &trainer->gang_));
+  if (const Shelf* shelf = trainer->engine_->shelf();
+      shelf != nullptr && trainer->gang_.rank() == 0) {
+    spdlog::info("activations are offloaded to {}", shelf->Describe());
+  }
+  if (checkpoint != nullptr) {
+    OCTET_RETURN_IF_ERROR(trainer->Restore(*checkpoint, progress));
+  } else if (inputs.weights) {
+    LoadWeights(backend, *inputs.weights, inputs.table, progress, *trainer->engine_);
+  } else {
+    DrawWeights(backend, inputs.config, inputs.table, settings.optimizer.seed, *trainer->engine_);
+  }
+  OCTET_RETURN_IF_ERROR(backend.Synchronize());
+  // The first gathers belong to no step.
+  OCTET_RETURN_IF_ERROR(trainer->gang_.TakeTransfers().status());
+  return trainer;
+}
+
+absl::Status Trainer::Restore(const StoredCheckpoint& checkpoint, const ProgressFn& progress) {
+  const Position& saved = checkpoint.manifest().position;
+  if (saved.step > steps_.steps()) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        checkpoint.path().string(), " is at step ", saved.step, ", and this job ends at step ",
+        steps_.steps(), "; steps go on counting, so raise training.steps or training.epochs"));
+  }
+  plan_.set_resumed_step(saved.step);
+  const int64_t parameters = std::ssize(inputs_.table.all);
+  for (ParameterId id = 0; id < parameters; ++id) {
+    progress("loading the checkpoint", id, parameters, "tensors");
+    for (const StateKind kind : kStateKinds) {
+      if (kind != StateKind::kWeight && HasTestFault("forget_moments")) continue;
+      checkpoint.Load(backend_, id, kind, engine_->state(id, kind));
+    }
+  }
+  engine_->Restore(checkpoint.manifest().counters);
+  engine_->WeightsChanged();
+  return absl::OkStatus();
+}
+
+Position Trainer::PositionAfter(int64_t step) {
+  const StepPlan::Stretch stretch = steps_.Locate(step);
+  return {step, stretch.epoch, stretch.end};
+}
+
+absl::StatusOr<v1::StepReport> Trainer::Step(int64_t step) {
+  const auto begin = std::chrono::steady_clock::now();
+  const Dataset& dataset = *inputs_.data.train;
+  const std::vector<int64_t> samples = steps_.SamplesOf(step);
+  const double learning_rate = schedule_.LearningRate(step);
+  const v1::TrainingSpec& training = inputs_.spec.training();
+  const Neftune neftune = Neftune::ForStep(training.neftune_alpha(), training.seed(), step);
+  OCTET_ASSIGN_OR_RETURN(const StepResult result,
+                         engine_->Step(dataset, samples, learning_rate, neftune));
+  overflowed_ = result.overflowed;
+
+  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - begin;
+  v1::StepReport report = ReportOf(result, gang_.grid(), took.count(), plan_.device_bytes());
+  report.set_step(step);
+  report.set_learning_rate(learning_rate);
+  report.set_samples(std::ssize(samples));
+  if (const double peak = backend_.device().peak_flops * gang_.grid().ranks(); peak > 0) {
+    report.set_mfu(ModelFlops(inputs_.config, StepShapeOf(dataset, samples)) / report.seconds() /
+                   peak);
+  }
+  return report;
+}
+
+bool Trainer::EvaluatesAfter(int64_t step) const {
+  const int64_t every = inputs_.spec.eval().every_steps();
+  return !eval_samples_.empty() && (step == steps_.steps() || (every > 0 && step % every == 0));
+}
+
+absl::StatusOr<double> Trainer::Evaluate() {
+  OCTET_ASSIGN_OR_RETURN(const PassResult result,
+                         engine_->Evaluate(*inputs_.data.eval, eval_samples_));
+  return result.loss;
+}
+
+absl::Status Trainer::Export(const std::filesystem::path& folder, const ProgressFn& progress) {
+  const DType dtype = plan_.spec().precision().compute() == "fp32" ? DType::kF32 : DType::kBF16;
+  ParameterId collected = kNoParameter;
+  std::vector<float> whole;
+  const auto read = [&](ParameterId id, int64_t offset, std::span<float> values) -> absl::Status {
+    if (gang_.alone()) {
+      return DownloadFloats(backend_, engine_->weight(id).Values(offset, std::ssize(values)),
+                            values);
+    }
+    if (std::exchange(collected, id) != id) {
+      OCTET_RETURN_IF_ERROR(gang_.ExchangeOne(id).status());
+      OCTET_ASSIGN_OR_RETURN(whole, Collect(id));
+    }
+    std::copy_n(whole.begin() + offset, values.size(), values.begin());
+    return absl::OkStatus();
+  };
+  OCTET_RETURN_IF_ERROR(
+      ExportModel(inputs_.model.path, inputs_.table, dtype, read, folder, progress));
+  OCTET_RETURN_IF_ERROR(gang_.ExchangeOne(kNoParameter).status());
+  if (inputs_.tokenizer == kBytesTokenizer) OCTET_RETURN_IF_ERROR(SetEosToken(folder, kBytesEos));
+  return ExportTokenizer(inputs_.tokenizer, folder, inputs_.spec.data().chat_template());
+}
+
+absl::Status Trainer::ServeExport() {
+  for (;;) {
+    OCTET_ASSIGN_OR_RETURN(const std::vector<ParameterId> asked, gang_.ExchangeOne(kNoParameter));
+    if (asked.front() == kNoParameter) return absl::OkStatus();
+    OCTET_RETURN_IF_ERROR(Collect(asked.front()).status());
+    NoteWork();
+  }
+}
+
+absl::StatusOr<std::vector<float>> Trainer::Collect(ParameterId id) {
+  return CollectOnFirstRank(backend_, gang_, engine_->unique_shard(id),
+                            inputs_.table.all[id].size());
+}
+
+}  // namespace octet

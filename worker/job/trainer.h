@@ -1,0 +1,59 @@
+#pragma once
+
+#include <memory>
+
+#include "octet/v1/report.pb.h"
+#include "worker/checkpoint/stored_checkpoint.h"
+#include "worker/data/step_plan.h"
+#include "worker/engine/engine.h"
+#include "worker/job/inputs.h"
+#include "worker/optimizer/schedule.h"
+
+namespace octet {
+
+// A job's steps on one rank, in the terms of its spec. All ranks make the same calls.
+class Trainer {
+ public:
+  // Plans the memory, allocates it and puts the first weights there, or the state of a checkpoint
+  // that fits the model. Inputs, back end and gang outlive it; a rank that is alone needs no gang.
+  static absl::StatusOr<std::unique_ptr<Trainer>> Create(
+      const Inputs& inputs, Backend& backend, const ProgressFn& progress, Gang* gang = nullptr,
+      const StoredCheckpoint* checkpoint = nullptr);
+
+  const v1::TrainingPlan& plan() const { return plan_; }
+  const Layout& layout() const { return layout_; }
+  const ParameterTable& table() const { return inputs_.table; }
+  Engine& engine() { return *engine_; }
+
+  absl::StatusOr<v1::StepReport> Step(int64_t step);
+  // Whether the last step was skipped for gradients that a lower loss scale may yet make finite.
+  bool overflowed() const { return overflowed_; }
+  Position PositionAfter(int64_t step);
+  bool EvaluatesAfter(int64_t step) const;
+  absl::StatusOr<double> Evaluate();
+  // Writes the model and its tokenizer into an empty folder, on rank 0. The others meanwhile call
+  // ServeExport, which sends it one parameter after another.
+  absl::Status Export(const std::filesystem::path& folder, const ProgressFn& progress);
+  absl::Status ServeExport();
+
+ private:
+  Trainer(const Inputs& inputs, Backend& backend, Gang* gang);
+
+  absl::StatusOr<Layout> AgreeOnLayout();
+  absl::Status Restore(const StoredCheckpoint& checkpoint, const ProgressFn& progress);
+  absl::StatusOr<std::vector<float>> Collect(ParameterId id);
+
+  const Inputs& inputs_;
+  Backend& backend_;
+  Gang alone_;
+  Gang& gang_;
+  StepPlan steps_;
+  Schedule schedule_;
+  std::vector<int64_t> eval_samples_;
+  Layout layout_;
+  v1::TrainingPlan plan_;
+  std::unique_ptr<Engine> engine_;
+  bool overflowed_ = false;
+};
+
+}  // namespace octet

@@ -1,0 +1,179 @@
+#include "worker/rank/plan.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "common/spec/size.h"
+#include "kernels/cpu/backend.h"
+#include "kernels/cuda_plugin.h"
+#include "worker/data/step_plan.h"
+#include "worker/engine/engine.h"
+#include "worker/job/inputs.h"
+#include "worker/planner/cards.h"
+#include "worker/planner/planner.h"
+#include "worker/planner/refusal.h"
+#include "worker/planner/search.h"
+#include "worker/sharding/traffic.h"
+
+namespace octet {
+namespace {
+
+// Of a node that is only named, for each of its cards.
+constexpr int64_t kImaginedHostBytes = int64_t{128} << 30;
+
+struct Hardware {
+  // None: the CPU.
+  std::optional<DeviceInfo> card;
+  int per_node = 1;
+};
+
+absl::StatusOr<Hardware> FindHardware(const v1::JobSpec& spec, const v1::PlanTask& task) {
+  const std::string& device = spec.resources().device();
+  if (!task.gpu().empty()) {
+    if (device == "cpu")
+      return absl::InvalidArgumentError(
+          "--gpu names a card, but the job runs on the CPU; see resources.device and "
+          "precision.compute");
+    OCTET_ASSIGN_OR_RETURN(const DeviceInfo card, CardNamed(task.gpu()));
+    return Hardware{card, 8};
+  }
+  const std::vector<GpuStack::Gpu> gpus = device == "cpu" ? GpuStack{}.gpus : ProbeGpus().gpus;
+  if (gpus.empty() && device == "cuda") {
+    return absl::FailedPreconditionError(
+        "resources.device is cuda, but there is no GPU here; name one, as in --gpu h100-80gb");
+  }
+  if (gpus.empty()) return Hardware{.per_node = std::max(task.ranks(), 1)};
+  const GpuStack::Gpu least = std::ranges::min(gpus, {}, &GpuStack::Gpu::memory_bytes);
+  return Hardware{IdleCard(least.name, least.compute_capability, least.memory_bytes),
+                  static_cast<int>(gpus.size())};
+}
+
+Fleet FleetOf(const v1::JobSpec& spec, const v1::PlanTask& task, const Hardware& hardware,
+              const Backend& backend) {
+  const int per_node = task.gpus_per_node() > 0 ? task.gpus_per_node() : hardware.per_node;
+  // A card that is named alone stands for one.
+  const bool is_one_card = !task.gpu().empty() && task.gpus_per_node() == 0;
+  std::vector<std::string> nodes(task.ranks() > 0 ? task.ranks() : is_one_card ? 1 : per_node);
+  for (size_t rank = 0; rank < nodes.size(); ++rank) nodes[rank] = absl::StrCat(rank / per_node);
+  Fleet fleet = {GridOf(nodes)};
+  if (!hardware.card) fleet.free_bytes = backend.device().free_bytes / fleet.grid.host_ranks;
+  if (!task.gpu().empty()) {
+    // Well above the spec's limit, which then is what binds.
+    fleet.host_free_bytes = std::max(2 * ParseSize(spec.memory().host_limit()).value_or(0),
+                                     fleet.grid.host_ranks * kImaginedHostBytes);
+  }
+  return fleet;
+}
+
+// Returns their sum.
+int64_t AddParts(const Parts& parts, int64_t times,
+                 google::protobuf::RepeatedPtrField<v1::NamedCount>& list) {
+  for (const auto& [name, bytes] : LargestFirst(parts)) {
+    if (bytes == 0) continue;
+    v1::NamedCount& part = *list.Add();
+    part.set_name(std::string(name));
+    part.set_count(times * bytes);
+  }
+  return times * Sum(parts);
+}
+
+Parts DiskParts(const v1::JobSpec& spec, const ParameterTable& table, const Layout& layout,
+                int64_t offloaded) {
+  Parts parts = {{"offloaded activations", offloaded * layout.grid.ranks()}};
+  if (spec.data().synthetic()) return parts;
+  parts["model"] = table.Count() * SizeOf(layout.precision.activations);
+  if (spec.checkpoint().every_steps() == 0) return parts;
+  // Beside those that are kept: the one being written, and the best.
+  const bool evaluates = !spec.data().eval().empty() || spec.data().eval_fraction() > 0;
+  parts["checkpoints"] =
+      (spec.checkpoint().keep() + (evaluates ? 2 : 1)) * StateBytes(table, layout.precision);
+  return parts;
+}
+
+// What one more layer would add to a rank's state, for each value of its matrices.
+double BytesPerParameter(const PlanRequest& request, const Layout& layout) {
+  const auto state = [&](int more_layers) {
+    ModelConfig config = request.config;
+    config.layers += more_layers;
+    const Arenas arenas = Engine::Measure(request.backend, config, ParameterTable(config), layout);
+    int64_t bytes = 0;
+    for (const Arena* arena : {&arenas.device, &arenas.host}) {
+      for (const auto& [name, part] : arena->parts()) {
+        if (name == kWeightsPart || name == kGradientsPart || name == kMomentsPart) bytes += part;
+      }
+    }
+    return static_cast<double>(bytes);
+  };
+  return (state(1) - state(0)) / LayerMatrixValues(request.config) +
+         static_cast<double>(layout.transposed_layers) / request.config.layers;
+}
+
+void Describe(const Layout& layout, const v1::JobSpec& spec, const PlanRequest& request,
+              v1::Plan& plan) {
+  const Grid& grid = layout.grid;
+  *plan.mutable_spec() = spec;
+  RecordLayout(layout, *plan.mutable_spec());
+  plan.mutable_spec()->mutable_resources()->set_device(request.backend.device().is_gpu() ? "cuda"
+                                                                                         : "cpu");
+  plan.mutable_spec()->mutable_resources()->set_ranks(grid.ranks());
+  plan.set_device_name(request.backend.device().name);
+  plan.set_nodes(grid.nodes);
+
+  const Budget budget(spec, request);
+  const Footprint needs = budget.Measure(layout);
+  plan.set_device_bytes(AddParts(needs.device, 1, *plan.mutable_device_parts()));
+  plan.set_host_bytes(AddParts(needs.host, grid.host_ranks, *plan.mutable_host_parts()));
+  plan.set_disk_bytes(
+      AddParts(DiskParts(spec, request.table, layout, needs.disk), 1, *plan.mutable_disk_parts()));
+  plan.set_device_limit_bytes(budget.limit().device);
+  plan.set_host_limit_bytes(budget.limit().host * grid.host_ranks);
+  plan.set_recomputed_layers(layout.activations.recomputed_layers);
+  plan.set_offloaded_activation_bytes(
+      needs.disk + (needs.host.contains(kActivationsPart) ? needs.host.at(kActivationsPart) : 0));
+  plan.set_bytes_per_parameter(BytesPerParameter(request, layout));
+
+  plan.set_micro_batches(Search(spec, request).MicroBatches(layout.tokens));
+  const auto traffic = StepTraffic({request.table, layout.precision, layout.sharding, grid, 0},
+                                   plan.micro_batches());
+  plan.set_intra_node_bytes(traffic[0]);
+  plan.set_inter_node_bytes(traffic[1]);
+  if (layout.precision.fp8) {
+    for (const char* product : {"qkv", "attention_out", "gate_up", "down"})
+      plan.add_fp8_products(product);
+  }
+  if (!plan.fits()) return;
+  for (const std::string& warning : WarningsAbout(layout, spec, request))
+    plan.add_warnings(warning);
+}
+
+}  // namespace
+
+absl::StatusOr<v1::Plan> MakePlan(const v1::JobSpec& spec, const v1::PlanTask& task, int threads,
+                                  const ProgressFn& progress) {
+  OCTET_ASSIGN_OR_RETURN(const Hardware hardware, FindHardware(spec, task));
+  v1::JobSpec weightless = spec;
+  weightless.mutable_model()->set_from_scratch(true);
+  OCTET_ASSIGN_OR_RETURN(Inputs inputs, LoadInputs(weightless, threads, progress));
+  *inputs.spec.mutable_model() = spec.model();
+
+  const std::unique_ptr<Backend> cpu = MakeCpuBackend(1);
+  ImaginedGpu gpu(*cpu, hardware.card.value_or(DeviceInfo{}));
+  Backend& backend = hardware.card ? gpu : *cpu;
+  StepPlan steps(*inputs.data.train, inputs.spec);
+  const std::vector<int64_t> first_step = steps.SamplesOf(1);
+  PlanRequest request = {inputs.config, inputs.table, WorkloadOf(inputs, steps, first_step),
+                         backend, FleetOf(spec, task, hardware, backend)};
+  OCTET_ASSIGN_OR_RETURN(request.fleet.disk, DiskFactsFor(spec));
+
+  const absl::StatusOr<Layout> layout = PlanLayout(inputs.spec, request);
+  if (!layout.ok() && !absl::IsResourceExhausted(layout.status())) return layout.status();
+  v1::Plan plan;
+  plan.set_parameters(inputs.table.Count());
+  plan.set_total_steps(steps.steps());
+  plan.set_fits(layout.ok());
+  plan.set_problem(std::string(layout.status().message()));
+  Describe(layout.ok() ? *layout : LeanestLayout(inputs.spec, request), inputs.spec, request, plan);
+  return plan;
+}
+
+}  // namespace octet

@@ -1,0 +1,84 @@
+#include "worker/rank/preview.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "common/printable.h"
+#include "worker/job/inputs.h"
+#include "worker/tokenizer/tokenizer.h"
+
+namespace octet {
+namespace {
+
+// Leaves room in a rank's result for the counts and notices.
+constexpr size_t kMostBytes = 5 << 19;
+
+void AddPieces(const Tokenizer& tokenizer, v1::PreviewSample& sample) {
+  // Nothing predicts the first token.
+  const auto is_target = [&](int i) { return i > 0 && sample.labels(i) != kIgnoredLabel; };
+  std::string text;
+  for (int i = 0; i < sample.input_ids_size(); ++i) {
+    const std::string token = tokenizer.Decode(sample.input_ids(i));
+    text += token.empty() ? absl::StrCat("<", sample.input_ids(i), ">") : token;
+    if (i + 1 < sample.input_ids_size() && is_target(i + 1) == is_target(i)) continue;
+    v1::Piece& piece = *sample.add_pieces();
+    piece.set_text(Printable(std::exchange(text, {})));
+    piece.set_target(is_target(i));
+  }
+}
+
+v1::PreviewSample ReadSample(const Dataset& data, int64_t index) {
+  v1::PreviewSample sample;
+  const int32_t length = data.Length(index);
+  sample.mutable_input_ids()->Resize(length, 0);
+  sample.mutable_labels()->Resize(length, 0);
+  data.Read(index, {sample.mutable_input_ids()->mutable_data(), static_cast<size_t>(length)},
+            {sample.mutable_labels()->mutable_data(), static_cast<size_t>(length)});
+  return sample;
+}
+
+void AddCounts(const TrainingData& data, v1::Preview& preview) {
+  const DataCounts& counts = data.counts;
+  for (const auto& [name, count] : {std::pair<const char*, int64_t>{"samples", data.train->size()},
+                                    {"documents", counts.documents},
+                                    {"cut_rows", counts.cut_rows},
+                                    {"cut_tokens", counts.cut_tokens},
+                                    {"rows_without_targets", counts.rows_without_targets},
+                                    {"empty_documents", counts.empty_documents},
+                                    {"bad_rows", counts.bad_rows},
+                                    {"partly_rendered_rows", counts.partly_rendered_rows}}) {
+    v1::NamedCount& entry = *preview.add_counts();
+    entry.set_name(name);
+    entry.set_count(count);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<v1::Preview> MakePreview(v1::JobSpec spec, const v1::PreviewTask& task, int threads,
+                                        const ProgressFn& progress) {
+  spec.mutable_model()->set_from_scratch(true);
+  spec.mutable_data()->clear_eval_fraction();
+  spec.mutable_data()->clear_train_weights();
+  OCTET_ASSIGN_OR_RETURN(const Inputs inputs, LoadInputs(std::move(spec), threads, progress));
+  v1::Preview preview;
+  AddCounts(inputs.data, preview);
+  for (const std::string& notice : inputs.data.notices) preview.add_notices(Printable(notice));
+
+  // Token ids need no tokenizer, and are then shown as they are.
+  const absl::StatusOr<std::unique_ptr<Tokenizer>> tokenizer = Tokenizer::Load(inputs.tokenizer);
+  size_t bytes = 0;
+  for (int64_t i = 0; i < std::min<int64_t>(task.samples(), inputs.data.train->size()); ++i) {
+    v1::PreviewSample sample = ReadSample(*inputs.data.train, i);
+    if (tokenizer.ok()) AddPieces(**tokenizer, sample);
+    bytes += sample.ByteSizeLong() + sizeof(int64_t);
+    if (bytes > kMostBytes) {
+      preview.add_notices(absl::StrCat("only ", i, " samples fit in a preview"));
+      break;
+    }
+    *preview.add_samples() = std::move(sample);
+  }
+  return preview;
+}
+
+}  // namespace octet
