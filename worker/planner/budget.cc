@@ -28,6 +28,17 @@ int64_t Lesser(int64_t free, const std::string& setting) {
 
 }  // namespace
 
+Bytes BytesOf(const Arenas& arenas, std::initializer_list<const char*> labels) {
+  Bytes bytes;
+  for (const char* label : labels) {
+    const auto in = [&](const Arena& arena) {
+      return arena.parts().contains(label) ? arena.parts().at(label) : 0;
+    };
+    bytes = bytes + Bytes{in(arenas.device), in(arenas.host)};
+  }
+  return bytes;
+}
+
 int64_t Sum(const Parts& parts) {
   int64_t sum = 0;
   for (const auto& [name, bytes] : parts) sum += bytes;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "worker/engine/layout.h"
+#include "worker/memory/arenas.h"
 #include "worker/planner/request.h"
 
 namespace octet {
@@ -21,6 +22,9 @@ struct Bytes {
     return {device + other.device, host + other.host, disk + other.disk};
   }
 };
+
+// What was taken under these labels.
+Bytes BytesOf(const Arenas& arenas, std::initializer_list<const char*> labels);
 
 using Part = std::pair<std::string_view, int64_t>;
 using Parts = std::map<std::string_view, int64_t>;

@@ -107,7 +107,7 @@ std::vector<std::string> WarningsAbout(const Layout& layout, const v1::JobSpec& 
         absl::StrFormat("the nodes have unequal numbers of ranks, and count as %d nodes of %d",
                         grid.nodes, grid.node_ranks));
   }
-  const int64_t count = Search(spec, request).MicroBatches(layout.tokens);
+  const int64_t count = MicroBatchCount(request, layout.tokens);
   if (const double error = AccumulationError(layout.precision.gradients, count);
       error > kMostAccumulationError) {
     warnings.push_back(absl::StrFormat(

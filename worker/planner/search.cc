@@ -20,15 +20,8 @@ constexpr int64_t kMostSamples = 1024;
 // A spec that was queued by a version without the setting leaves it empty.
 bool IsAuto(const std::string& setting) { return setting.empty() || setting == "auto"; }
 
-Bytes BytesOf(const Arenas& arenas, std::initializer_list<const char*> labels) {
-  Bytes bytes;
-  for (const char* label : labels) {
-    const auto in = [&](const Arena& arena) {
-      return arena.parts().contains(label) ? arena.parts().at(label) : 0;
-    };
-    bytes = bytes + Bytes{in(arenas.device), in(arenas.host)};
-  }
-  return bytes;
+int MostSamples(const Workload& workload, int64_t tokens) {
+  return std::min({kMostSamples, workload.max_step_samples, DivideUp(tokens, 2)});
 }
 
 int64_t RowsOf(const Layout& layout, const Backend& backend) {
@@ -36,6 +29,14 @@ int64_t RowsOf(const Layout& layout, const Backend& backend) {
 }
 
 }  // namespace
+
+int64_t MicroBatchCount(const PlanRequest& request, int64_t tokens) {
+  const Workload& workload = request.workload;
+  const int ranks = request.fleet.grid.ranks();
+  return std::ssize(Pack(workload.dataset, workload.samples, tokens, MostSamples(workload, tokens),
+                         ranks)) /
+         ranks;
+}
 
 // Each addition rounds, and the errors add up as a random walk. On normal gradients, 1, 16 and 256
 // terms err by 0.2%, 0.7% and 2.5% in BF16, and by 4%, 10% and over 25% in E4M3.
@@ -49,10 +50,6 @@ Search::Search(const v1::JobSpec& spec, const PlanRequest& request)
     : spec_(spec), request_(request), budget_(spec, request) {
   const StepShape step = StepShapeOf(request.workload.dataset, request.workload.samples);
   share_ = {step.tokens / ranks(), step.attended_pairs / ranks()};
-}
-
-int Search::MostSamples(int64_t tokens) const {
-  return std::min({kMostSamples, request_.workload.max_step_samples, DivideUp(tokens, 2)});
 }
 
 int64_t Search::LargestTokens() const {
@@ -70,20 +67,13 @@ int64_t Search::SmallestTokens() const {
                                                    : request_.workload.longest_sample;
 }
 
-int64_t Search::MicroBatches(int64_t tokens) const {
-  const Workload& workload = request_.workload;
-  return std::ssize(
-             Pack(workload.dataset, workload.samples, tokens, MostSamples(tokens), ranks())) /
-         ranks();
-}
-
 // Smallest first. A size that needs as many micro-batches as a smaller one is left out.
 const std::vector<Search::Size>& Search::Sizes() {
   if (!sizes_.empty()) return sizes_;
   const int64_t largest = LargestTokens();
   for (int64_t tokens = SmallestTokens();;
        tokens = std::min(largest, RoundUp(tokens + 1, kTokenStride))) {
-    const int64_t count = MicroBatches(tokens);
+    const int64_t count = MicroBatchCount(request_, tokens);
     // The largest stays, because later steps may be longer than this one.
     if (sizes_.empty() || count < sizes_.back().micro_batches || tokens == largest)
       sizes_.push_back({tokens, count});
@@ -129,7 +119,7 @@ Layout Search::Plain(const Precision& precision, const Sharding& sharding, const
                      int64_t tokens) const {
   return {.precision = precision,
           .tokens = tokens,
-          .samples = MostSamples(tokens),
+          .samples = MostSamples(request_.workload, tokens),
           .longest_sample = request_.workload.longest_sample,
           .offload = offload,
           .deterministic = spec_.training().deterministic(),

@@ -28,7 +28,6 @@ class Search {
   std::optional<Candidate> Fastest(const Precision& precision, const Sharding& sharding);
   // The one that comes closest to fitting, and by how many bytes it does not. It reads no sample.
   std::pair<Layout, int64_t> Leanest(const Precision& precision, const Sharding& sharding);
-  int64_t MicroBatches(int64_t tokens) const;
 
  private:
   enum class Tier : uint8_t { kDevice, kHost, kDisk };
@@ -38,7 +37,6 @@ class Search {
   };
 
   int ranks() const { return request_.fleet.grid.ranks(); }
-  int MostSamples(int64_t tokens) const;
   int64_t LargestTokens() const;
   int64_t SmallestTokens() const;
   const std::vector<Size>& Sizes();
@@ -70,6 +68,9 @@ class Search {
   std::map<std::pair<DType, int64_t>, Bytes> workspaces_;
   std::map<std::tuple<DType, bool, int64_t, ActivationPlan>, Bytes> activations_;
 };
+
+// How many micro-batches of this capacity each rank runs in a typical step.
+int64_t MicroBatchCount(const PlanRequest& request, int64_t tokens);
 
 // The relative error that summing this many micro-batches in the format is expected to leave.
 double AccumulationError(DType gradients, int64_t micro_batches);

@@ -96,13 +96,8 @@ double BytesPerParameter(const PlanRequest& request, const Layout& layout) {
     ModelConfig config = request.config;
     config.layers += more_layers;
     const Arenas arenas = Engine::Measure(request.backend, config, ParameterTable(config), layout);
-    int64_t bytes = 0;
-    for (const Arena* arena : {&arenas.device, &arenas.host}) {
-      for (const auto& [name, part] : arena->parts()) {
-        if (name == kWeightsPart || name == kGradientsPart || name == kMomentsPart) bytes += part;
-      }
-    }
-    return static_cast<double>(bytes);
+    const Bytes bytes = BytesOf(arenas, {kWeightsPart, kGradientsPart, kMomentsPart});
+    return static_cast<double>(bytes.device + bytes.host);
   };
   return (state(1) - state(0)) / LayerMatrixValues(request.config) +
          static_cast<double>(layout.transposed_layers) / request.config.layers;
@@ -132,7 +127,7 @@ void Describe(const Layout& layout, const v1::JobSpec& spec, const PlanRequest& 
       needs.disk + (needs.host.contains(kActivationsPart) ? needs.host.at(kActivationsPart) : 0));
   plan.set_bytes_per_parameter(BytesPerParameter(request, layout));
 
-  plan.set_micro_batches(Search(spec, request).MicroBatches(layout.tokens));
+  plan.set_micro_batches(MicroBatchCount(request, layout.tokens));
   const auto traffic = StepTraffic({request.table, layout.precision, layout.sharding, grid, 0},
                                    plan.micro_batches());
   plan.set_intra_node_bytes(traffic[0]);

@@ -138,7 +138,7 @@ TEST(Planner, AutoSendsNoMoreToTheDiskThanItTakesDuringForward) {
   };
   const Layout plain = Plan(model, kH100, settings(79000, "none")).value();
   ImaginedGpu backend(Cpu(), kH100);
-  const int64_t needed = Engine::PlannedBytes(backend, model, ParameterTable(model), plain) >> 20;
+  const int64_t needed = PlannedBytes(backend, model, plain) >> 20;
   // Forward takes under 0.2 s, in which 2 GB a second hide under 400 MB.
   EXPECT_REFUSED(Plan(model, kH100, settings(needed, "auto")), "does not fit");
   const Layout named = Plan(model, kH100, settings(needed, "disk")).value();
