@@ -87,6 +87,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(Backend& backend, const M
   std::unique_ptr<Engine> engine(
       new Engine(backend, arenas, config, table, layout, settings, gang));
   engine->memory_ = std::move(memory);
+  engine->device_bytes_ = sizes.device.used();
   engine->host_memory_ = std::move(host_memory);
   OCTET_RETURN_IF_ERROR(engine->activations_.Start(settings.offload_dir));
   backend.Prepare(engine->limits_, engine->workspace_);

@@ -53,10 +53,6 @@ class Engine {
   // What Create will allocate.
   static Arenas Measure(Backend& backend, const ModelConfig& config, const ParameterTable& table,
                         const Layout& layout);
-  static int64_t PlannedBytes(Backend& backend, const ModelConfig& config,
-                              const ParameterTable& table, const Layout& layout) {
-    return Measure(backend, config, table, layout).device.used();
-  }
 
   // The weights are zero until they are written, after which WeightsChanged must be called.
   // `gang` has the layout's grid and outlives the engine; a rank that is alone needs none.
@@ -86,6 +82,8 @@ class Engine {
     return weights_.gradients().Sum(id, OptimizerDepth(id)).values;
   }
 
+  // What Create allocated on the device.
+  int64_t device_bytes() const { return device_bytes_; }
   // Where activations are offloaded to, or null.
   const Shelf* shelf() const { return activations_.shelf(); }
 
@@ -117,6 +115,7 @@ class Engine {
   Gang& gang_;
   DeviceMemory memory_;
   DeviceMemory host_memory_;
+  int64_t device_bytes_ = 0;
   EngineSettings settings_;
   LossScaleState loss_scale_;
   int parameters_;

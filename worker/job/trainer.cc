@@ -94,12 +94,11 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Inputs& inputs, B
   plan.set_parameters(inputs.table.Count());
   plan.set_total_steps(trainer->steps_.steps());
   plan.set_device_name(backend.device().name);
-  plan.set_device_bytes(Engine::PlannedBytes(backend, inputs.config, inputs.table, layout) +
-                        trainer->gang_.device_bytes());
 
   const EngineSettings settings = SettingsOf(spec);
   OCTET_ASSIGN_OR_RETURN(trainer->engine_, Engine::Create(backend, inputs.config, inputs.table,
                                                           layout, settings, &trainer->gang_));
+  plan.set_device_bytes(trainer->engine_->device_bytes() + trainer->gang_.device_bytes());
   if (const Shelf* shelf = trainer->engine_->shelf();
       shelf != nullptr && trainer->gang_.rank() == 0) {
     spdlog::info("activations are offloaded to {}", shelf->Describe());

@@ -1,9 +1,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "kernels/cpu/backend.h"
-#include "kernels/cuda_plugin.h"
-#include "kernels/transfer.h"
 #include "tests/worker/engine/rig.h"
 
 namespace octet::testing {

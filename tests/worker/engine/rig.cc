@@ -63,6 +63,10 @@ Layout Holding(int64_t tokens, const Precision& precision) {
   return {precision, tokens, 64, static_cast<int>(tokens)};
 }
 
+int64_t PlannedBytes(Backend& backend, const ModelConfig& config, const Layout& layout) {
+  return Engine::Measure(backend, config, ParameterTable(config), layout).device.used();
+}
+
 double RelativeDistance(const std::vector<float>& actual, const std::vector<float>& expected) {
   double error = 0;
   double norm = 0;
@@ -71,6 +75,20 @@ double RelativeDistance(const std::vector<float>& actual, const std::vector<floa
     norm += std::pow(expected[i], 2);
   }
   return std::sqrt(error / norm);
+}
+
+ModelConfig Deep(const char* family) {
+  ModelConfig config = GoldenConfig(family);
+  config.layers = 5;
+  return config;
+}
+
+Samples Uneven() { return Samples::Random({60, 50, 7, 33, 14}, 100); }
+
+Layout Small(const Precision& precision) {
+  Layout layout = Holding(64, precision);
+  layout.deterministic = true;
+  return layout;
 }
 
 void OnDevice::SetUp() {

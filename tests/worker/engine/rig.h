@@ -42,7 +42,16 @@ inline constexpr const char* kArchitectures[] = {"qwen2", "qwen3", "phi3", "gpt2
 
 Backend& Cpu();
 Layout Holding(int64_t tokens, const Precision& precision = {});
+// What an engine would allocate on the device.
+int64_t PlannedBytes(Backend& backend, const ModelConfig& config, const Layout& layout);
 double RelativeDistance(const std::vector<float>& actual, const std::vector<float>& expected);
+
+// A family with five layers.
+ModelConfig Deep(const char* family);
+// A deterministic layout of 64 tokens, and samples that make three micro-batches of it, one of them
+// with rows unused.
+Layout Small(const Precision& precision);
+Samples Uneven();
 
 // What holds on both back ends.
 class OnDevice : public ::testing::TestWithParam<std::string> {
