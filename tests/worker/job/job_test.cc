@@ -7,8 +7,8 @@
 #include "common/files.h"
 #include "common/json_object.h"
 #include "common/spec/reader.h"
-#include "common/spec/spec.h"
 #include "tests/worker/engine/rig.h"
+#include "tests/worker/job/outcome.h"
 #include "worker/checkpoint/export.h"
 #include "worker/checkpoint/pretrained.h"
 #include "worker/job/output_folder.h"
@@ -20,19 +20,6 @@ namespace fs = std::filesystem;
 using ::testing::HasSubstr;
 using Overrides = std::vector<std::string>;
 
-struct Outcome {
-  v1::RankResult result;
-  v1::TrainingPlan plan;
-  std::vector<v1::StepReport> steps;
-
-  absl::Status status() const {
-    if (!result.has_failure()) return absl::OkStatus();
-    const bool input = result.failure().code() == v1::ERROR_CODE_INVALID_INPUT;
-    return {input ? absl::StatusCode::kInvalidArgument : absl::StatusCode::kInternal,
-            result.failure().message()};
-  }
-};
-
 class Job : public ::testing::Test {
  protected:
   Job() { setenv("OCTET_CACHE", (scratch_.path() / "cache").c_str(), 1); }
@@ -42,22 +29,12 @@ class Job : public ::testing::Test {
     return field + "=" + (scratch_.path() / name).string();
   }
 
-  v1::JobSpec Spec(const std::string& family, Overrides overrides) const {
+  v1::RankStart Start(const std::string& family, Overrides overrides = {}) const {
     overrides.insert(overrides.begin(), Setting("output_dir", "out"));
-    return WithDefaults(
-        LoadSpec(SourcePath("tests/golden/" + family + "/job.yaml"), overrides).value());
+    return StartOf(SourcePath("tests/golden/" + family + "/job.yaml"), overrides);
   }
-
   Outcome Run(const std::string& family, const Overrides& overrides = {}) const {
-    v1::RankStart start;
-    *start.mutable_spec() = Spec(family, overrides);
-    start.set_threads(1);
-    Outcome outcome;
-    outcome.result = RunJob(start, [&](const v1::RankEvent& event) {
-      if (event.has_plan()) outcome.plan = event.plan();
-      if (event.has_step()) outcome.steps.push_back(event.step());
-    });
-    return outcome;
+    return RunRanks(Start(family, overrides));
   }
 
   // Saves a model of qwen2's shape whose value at each place is value(place).
@@ -250,7 +227,7 @@ TEST_F(Job, JobJsonHasWhatAutoChose) {
 TEST_F(Job, AJobThatIsNeverFiniteFailsAndSavesNoModel) {
   SaveModel("broken", DType::kF32, [](int64_t) { return NAN; });
   const Outcome outcome = Run("qwen2", {Setting("model.path", "broken"), "training.steps=30"});
-  EXPECT_EQ(outcome.result.failure().code(), v1::ERROR_CODE_DIVERGED);
+  EXPECT_EQ(outcome.result().failure().code(), v1::ERROR_CODE_DIVERGED);
   EXPECT_EQ(outcome.steps.size(), 10);
   EXPECT_FALSE(fs::exists(output() / "model"));
 }
@@ -262,7 +239,7 @@ TEST_F(Job, AFinishedFolderIsLeftAsItIs) {
   const std::string metrics = ReadFile(output() / "metrics.jsonl").value();
 
   const Outcome again = Run("qwen2", {data, "name=other", "training.micro_batch_tokens=50"});
-  EXPECT_THAT(again.result.summary(), HasSubstr("finished"));
+  EXPECT_THAT(again.result().summary(), HasSubstr("finished"));
   EXPECT_REFUSED(Run("qwen2", {data, "training.seed=7"}).status(), "training.seed", output());
   scratch_.Write("data.jsonl", "{\"input_ids\": [1, 2]}\n");
   EXPECT_REFUSED(Run("qwen2", {data}).status(), "data.jsonl");
@@ -271,7 +248,7 @@ TEST_F(Job, AFinishedFolderIsLeftAsItIs) {
 
 TEST_F(Job, AFolderThatIsInUseOrHoldsOtherFilesIsRefused) {
   {
-    ASSERT_OK_AND_ASSIGN(const auto held, OutputFolder::Open(Spec("qwen2", {}), {"other"}));
+    ASSERT_OK_AND_ASSIGN(const auto held, OutputFolder::Open(Start("qwen2").spec(), {"other"}));
     EXPECT_REFUSED(Run("qwen2").status(), "in use", output());
   }
   scratch_.Write("out/notes.txt", "mine");

@@ -70,17 +70,15 @@ TEST_F(RankProcess, ASignalOrACommandSavesAndStopsIt) {
 }
 
 TEST_F(RankProcess, ItsHeartbeatTellsWorkFromWaitingAndAStopEndsTheWait) {
-  v1::RankStart start = NextStart("out", endless_);
   {
-    Rank working(start);
+    Rank working(NextStart("out", endless_));
     const int64_t before = working.Await(Event::kHeartbeat).heartbeat().work();
     working.Await(Event::kStep);
     EXPECT_GT(working.Await(Event::kHeartbeat).heartbeat().work(), before);
   }
   // Its rank 0 never comes.
+  v1::RankStart start = NextStart("out", endless_, "ab");
   start.set_rank(1);
-  start.set_world_size(2);
-  for (const char* node : {"a", "b"}) start.add_nodes(node);
   Rank waiting(start);
   for (int64_t last = -1, work = -2; work != last;) {
     last = work;

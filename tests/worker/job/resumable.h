@@ -5,10 +5,8 @@
 
 #include "absl/strings/str_split.h"
 #include "common/files.h"
-#include "common/spec/reader.h"
-#include "common/spec/spec.h"
-#include "octet/v1/rank.pb.h"
 #include "tests/testing/fixtures.h"
+#include "tests/worker/job/outcome.h"
 #include "worker/checkpoint/checkpoint_folder.h"
 
 namespace octet::testing {
@@ -23,16 +21,15 @@ class Resumable : public ::testing::Test {
   std::filesystem::path Path(const std::string& name) const { return scratch_.path() / name; }
 
   // The next attempt, with `settings_` and then `more`.
-  v1::RankStart NextStart(const std::string& folder, const Settings& more = {}) {
+  v1::RankStart NextStart(const std::string& folder, const Settings& more = {},
+                          const std::string& nodes = "a") {
     Settings all = settings_;
     all.push_back("output_dir=" + Path(folder).string());
     all.insert(all.end(), more.begin(), more.end());
-    v1::RankStart start;
-    *start.mutable_spec() = WithDefaults(LoadSpec(job_, all).value());
+    v1::RankStart start = StartOf(job_, all, nodes);
     start.set_job_id("job");
     start.set_attempt(++attempts_);
-    start.set_threads(1);
-    start.set_address("127.0.0.1");
+
     return start;
   }
 

@@ -1,3 +1,4 @@
 octet_test(sharding_test
-  SOURCES gang_job_test.cc sharded_engine_test.cc strategy_test.cc
-  DEPS octet_job octet_test_rig)
+  SOURCES gang_job_test.cc resharder_test.cc sharded_engine_test.cc step_timing_test.cc
+          strategy_test.cc
+  DEPS octet_test_jobs octet_test_rig)

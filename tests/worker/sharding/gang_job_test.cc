@@ -7,12 +7,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/files.h"
-#include "common/spec/reader.h"
-#include "common/spec/spec.h"
 #include "tests/worker/engine/rig.h"
+#include "tests/worker/job/outcome.h"
 #include "tests/worker/sharding/ranks.h"
 #include "worker/checkpoint/pretrained.h"
-#include "worker/job/job.h"
 
 namespace octet::testing {
 namespace {
@@ -21,10 +19,7 @@ namespace fs = std::filesystem;
 using ::testing::HasSubstr;
 using Overrides = std::vector<std::string>;
 
-struct Outcome {
-  std::vector<v1::RankResult> results;
-  v1::TrainingPlan plan;
-  std::vector<v1::StepReport> steps;
+struct Trained : Outcome {
   // As exported, end to end.
   std::vector<float> weights;
 
@@ -39,7 +34,7 @@ struct Outcome {
 
 // The largest differences over all steps and weights. Norms are compared relatively.
 struct Gaps {
-  Gaps(const Outcome& actual, const Outcome& expected) {
+  Gaps(const Trained& actual, const Trained& expected) {
     const auto widen = [](double& gap, double by) {
       gap = std::abs(by) <= gap ? gap : std::abs(by);
     };
@@ -62,7 +57,7 @@ struct Gaps {
   double weight = 0;
 };
 
-void ExpectSameTraining(const Outcome& actual, const Outcome& expected) {
+void ExpectSameTraining(const Trained& actual, const Trained& expected) {
   const Gaps gaps(actual, expected);
   EXPECT_LT(gaps.loss, 1e-5);
   EXPECT_LT(gaps.norm, 1e-5);
@@ -74,7 +69,6 @@ class GangJob : public ::testing::Test {
   GangJob() { setenv("OCTET_CACHE", (scratch_.path() / "cache").c_str(), 1); }
   ~GangJob() override { unsetenv("OCTET_TEST_FAULT"); }
 
-  // `nodes` has a letter for each rank: the name of its node.
   v1::RankStart Start(const std::string& family, const std::string& nodes, Overrides overrides) {
     const fs::path folder = SourcePath("tests/golden/" + family);
     overrides.insert(overrides.begin(),
@@ -84,38 +78,20 @@ class GangJob : public ::testing::Test {
                       "resources.collective_timeout_seconds=120",
                       // A smaller one magnifies the rounding of gradients that nearly cancel.
                       "optimizer.epsilon=1e-5"});
-    v1::RankStart start;
-    *start.mutable_spec() = WithDefaults(LoadSpec(folder / "job.yaml", overrides).value());
-    start.set_threads(1);
-    start.set_address("127.0.0.1");
-    start.set_world_size(static_cast<int>(nodes.size()));
-    for (const char node : nodes) start.add_nodes(std::string(1, node));
-    return start;
+    return StartOf(folder / "job.yaml", overrides, nodes);
   }
 
   // `adjust` may change a rank's start.
   static Outcome Launch(const v1::RankStart& start,
-                        const std::function<void(v1::RankStart&)>& adjust = nullptr) {
-    Outcome outcome;
-    outcome.results.resize(start.world_size());
-    const EventFn emit = [&](const v1::RankEvent& event) {
-      if (event.has_plan()) outcome.plan = event.plan();
-      if (event.has_step()) outcome.steps.push_back(event.step());
-    };
-    OnEachRank(start.world_size(), [&](int rank, Store& store) {
-      v1::RankStart own = start;
-      own.set_rank(rank);
-      if (adjust) adjust(own);
-      outcome.results[rank] = RunJob(own, emit, &store);
-    });
-    return outcome;
+                        const std::function<void(v1::RankStart&)>& adjust) {
+    return RunRanks(start, {.before_rank = [&](v1::RankStart& own, Signals&) { adjust(own); }});
   }
 
-  Outcome Run(const std::string& family, const std::string& nodes, const std::string& strategy,
+  Trained Run(const std::string& family, const std::string& nodes, const std::string& strategy,
               Overrides overrides = {}) {
     overrides.push_back("sharding.strategy=" + strategy);
     const v1::RankStart start = Start(family, nodes, overrides);
-    Outcome outcome = Launch(start);
+    Trained outcome = {RunRanks(start)};
     for (const v1::RankResult& result : outcome.results) EXPECT_EQ(result.failure().message(), "");
     const ModelConfig config = GoldenConfig(family);
     const ParameterTable table(config);
@@ -129,7 +105,7 @@ class GangJob : public ::testing::Test {
     }
     return outcome;
   }
-  Outcome RunAlone(const std::string& family, const Overrides& overrides = {}) {
+  Trained RunAlone(const std::string& family, const Overrides& overrides = {}) {
     return Run(family, "a", "auto", overrides);
   }
 
@@ -146,11 +122,11 @@ INSTANTIATE_TEST_SUITE_P(GangJob, EachStrategy,
 TEST_P(EachStrategy, TrainsAndEvaluatesAsOneRankOnTwoThreeAndFour) {
   // Tied and untied heads, with and without biases.
   for (const char* family : {"qwen2", "llama3"}) {
-    const Outcome alone = RunAlone(family);
+    const Trained alone = RunAlone(family);
     ASSERT_EQ(alone.steps.size(), 10);
     for (const char* nodes : {"aa", "aaa", "aabb"}) {
       SCOPED_TRACE(absl::StrCat(family, " on ", nodes));
-      const Outcome gang = Run(family, nodes, GetParam());
+      const Trained gang = Run(family, nodes, GetParam());
       EXPECT_EQ(gang.plan.spec().sharding().strategy(), GetParam());
       ExpectSameTraining(gang, alone);
     }
@@ -160,11 +136,11 @@ TEST_P(EachStrategy, TrainsAndEvaluatesAsOneRankOnTwoThreeAndFour) {
 TEST_P(EachStrategy, StaysWithinOnePercentOfOneRankInEachNarrowFormat) {
   for (const std::string compute : {"bf16", "fp8"}) {
     Overrides settings = {"precision.compute=" + compute, "training.steps=5"};
-    const Outcome alone = RunAlone("smollm2", settings);
+    const Trained alone = RunAlone("smollm2", settings);
     for (const std::string communication : {"fp32", "bf16", "fp8"}) {
       SCOPED_TRACE(absl::StrCat(compute, " with ", communication));
       settings.push_back("precision.communication=" + communication);
-      const Outcome gang = Run("smollm2", "aabb", GetParam(), settings);
+      const Trained gang = Run("smollm2", "aabb", GetParam(), settings);
       EXPECT_LT(Gaps(gang, alone).loss, 0.01 * alone.steps.back().loss());
     }
   }
@@ -181,7 +157,7 @@ TEST_F(GangJob, EveryFamilyTrainsFullySharded) {
 }
 
 TEST_F(GangJob, ADroppedReductionShowsInLossesNormsAndWeights) {
-  const Outcome alone = RunAlone("llama3");
+  const Trained alone = RunAlone("llama3");
   setenv("OCTET_TEST_FAULT", "drop_reduction", 1);
   const Gaps gaps(Run("llama3", "aa", "full_shard"), alone);
   EXPECT_GT(gaps.loss, 1e-3);
@@ -202,7 +178,7 @@ TEST_F(GangJob, InitialWeightsAndStochasticRoundingDoNotDependOnTheRanks) {
                               "optimizer.max_grad_norm=0",    "precision.compute=fp8",
                               "precision.weights=bf16",       "precision.moments=bf16",
                               "precision.communication=fp32", "training.steps=4"};
-  const Outcome alone = RunAlone("llama2", settings);
+  const Trained alone = RunAlone("llama2", settings);
   for (const char* strategy : {"shard_optimizer", "full_shard"}) {
     EXPECT_EQ(Gaps(Run("llama2", "aaa", strategy, settings), alone).weight, 0) << strategy;
   }
@@ -233,7 +209,7 @@ TEST_F(GangJob, ReplicatedGradientsCrossBetweenNodesOnceAStep) {
 }
 
 TEST_F(GangJob, AStepsPhasesAddUpToItsTime) {
-  const Outcome outcome = Run("llama3", "ab", "auto", {"training.steps=3"});
+  const Trained outcome = Run("llama3", "ab", "auto", {"training.steps=3"});
   EXPECT_EQ(outcome.plan.spec().sharding().strategy(), "shard_optimizer");
   for (const v1::StepReport& step : outcome.steps) {
     const v1::PhaseSeconds& phases = step.phase_seconds();
@@ -245,8 +221,8 @@ TEST_F(GangJob, AStepsPhasesAddUpToItsTime) {
 
 TEST_F(GangJob, AFinishedJobIsFinishedOnEveryRank) {
   const v1::RankStart start = Start("llama3", "aa", {"training.steps=1"});
-  ASSERT_EQ(Launch(start).steps.size(), 1);
-  for (const v1::RankResult& result : Launch(start).results) {
+  ASSERT_EQ(RunRanks(start).steps.size(), 1);
+  for (const v1::RankResult& result : RunRanks(start).results) {
     EXPECT_THAT(result.summary(), HasSubstr("already finished"));
   }
 }

@@ -1,28 +1,16 @@
 #include <cmath>
 #include <limits>
-#include <numeric>
 
 #include "kernels/cpu/backend.h"
 #include "kernels/transfer.h"
-#include "tests/worker/engine/late_copies.h"
 #include "tests/worker/engine/rig.h"
-#include "tests/worker/sharding/ranks.h"
+#include "tests/worker/sharding/in_gang.h"
 #include "worker/engine/initial_weights.h"
 #include "worker/engine/shares.h"
 #include "worker/sharding/traffic.h"
 
 namespace octet::testing {
 namespace {
-
-void InGang(const Grid& grid, const std::function<void(Backend&, Gang&)>& run) {
-  OnEachRank(grid.ranks(), [&](int rank, Store& store) {
-    const std::unique_ptr<Backend> cpu = MakeCpuBackend(1);
-    LateCopies backend(*cpu);
-    const Membership way = {
-        .store = &store, .address = "127.0.0.1", .timeout = std::chrono::seconds(120)};
-    run(backend, *Gang::Join(backend, grid, rank, way).value());
-  });
-}
 
 Layout LayoutOf(const Grid& grid, const Sharding& sharding, const Precision& precision = {}) {
   return {.precision = precision,
@@ -229,63 +217,15 @@ TEST(ShardedEngine, FullShardOnFourRanksHoldsAQuarterOfTheStateAndItsBuffers) {
   const std::unique_ptr<Backend> cpu = MakeCpuBackend(1);
   int64_t state = 0;
   for (const Parameter& parameter : table.all) state += 4 * sizeof(float) * parameter.size();
-  const int64_t others = Engine::PlannedBytes(*cpu, config, table, LayoutOf({}, {})) - state;
+  const int64_t others = PlannedBytes(*cpu, config, LayoutOf({}, {})) - state;
   const int64_t sharded =
-      Engine::PlannedBytes(*cpu, config, table, LayoutOf({4, 1}, Named("full_shard"))) - others;
+      PlannedBytes(*cpu, config, LayoutOf({4, 1}, Named("full_shard"))) - others;
   // Four matrices, three gradients and two messages; the embedding, the head and their gradients.
   const int64_t buffers = sizeof(float) * (9 * table.all[table.layers[0].gate_up].size() +
                                            4 * table.all[table.embedding].size());
   EXPECT_GT(sharded, state / 4);
   EXPECT_LT(sharded, 0.26 * state + buffers);
   EXPECT_LT(sharded, 0.3 * state);
-}
-
-TEST(Resharder, SumsAndGathersTensorsLargerThanItsBuffersInEachFormat) {
-  constexpr int64_t kSize = 6 * 5 * kBlockValues;
-  // Blocks of very different sizes, each with terms in the ratios of the ranks' numbers.
-  const auto term = [](int rank, int64_t i) {
-    return std::ldexp(RandomNormal(1, i) * (rank + 1), static_cast<int>(i / kBlockValues) - 15);
-  };
-  // Each is rounded three times: inside the node, between the nodes, and to be gathered.
-  for (const auto& each :
-       {std::pair{DType::kF32, 0x1p-22}, {DType::kBF16, 0x1p-8}, {DType::kE4M3, 0x1p-4}}) {
-    InGang({3, 2}, [&](Backend&, Gang& gang) {
-      std::vector<float> room(kSize);
-      Arena arena(room.data());
-      Resharder resharder(gang, gang.grid(), arena, 6 * kBlockValues * sizeof(float));
-      std::vector<float> values(kSize);
-      for (int64_t i = 0; i < kSize; ++i) values[i] = term(gang.rank(), i);
-      const Tensor whole = {values.data(), DType::kF32, 1, kSize};
-      const Tensor own = resharder.Own(whole, kWhole, kOverAll);
-      resharder.Reduce(whole, kWhole, {own}, kOverAll, each.first);
-      resharder.Gather(own, kOverAll, whole, kWhole, each.first);
-      ASSERT_OK(gang.Synchronize());
-      const std::vector<float> all = gang.Exchange<float>(values).value();
-      for (int64_t i = 0; i < kSize; ++i) {
-        const double sum = 21.0 * term(0, i);
-        const double least_normal = std::ldexp(1e-2, static_cast<int>(i / kBlockValues) - 15);
-        ASSERT_NEAR(values[i], sum, 3 * each.second * std::max(std::abs(sum), least_normal)) << i;
-        ASSERT_EQ(values[i], all[i]);
-      }
-    });
-  }
-}
-
-TEST(Resharder, Fp8BlocksDoNotHideAValueThatIsNotFinite) {
-  InGang({2, 1}, [](Backend&, Gang& gang) {
-    std::vector<float> room(16 * kBlockValues);
-    Arena arena(room.data());
-    Resharder resharder(gang, gang.grid(), arena, 4 * kBlockValues * sizeof(float));
-    std::vector<float> values(4 * kBlockValues);
-    if (gang.rank() == 1) values[0] = std::numeric_limits<float>::infinity();
-    if (gang.rank() == 0) values[2 * kBlockValues] = std::nanf("");
-    const Tensor whole = {values.data(), DType::kF32, 1, 4 * kBlockValues};
-    const Tensor own = resharder.Own(whole, kWhole, kOverAll);
-    resharder.Reduce(whole, kWhole, {own}, kOverAll, DType::kE4M3);
-    ASSERT_OK(gang.Synchronize());
-    EXPECT_FALSE(std::isfinite(own.as<float>()[0]));
-    EXPECT_EQ(own.as<float>()[kBlockValues], 0);
-  });
 }
 
 TEST(Shares, RanksGetEqualCountsOfMicroBatchesAndEachSampleGoesToOne) {

@@ -45,47 +45,10 @@ TEST(Strategy, AutoTakesTheLeastTrafficBetweenNodesThatFits) {
         PlanLayout(WithDefaults(spec), {config, table, {samples, step, 256, 64, 4}, *cpu, fleet});
     if (!layout.ok()) break;
     choices.push_back(NameOf(layout->sharding));
-    fleet.free_bytes =
-        Engine::PlannedBytes(*cpu, config, table, *layout) + Gang::kExchangeBytes - 1;
+    fleet.free_bytes = PlannedBytes(*cpu, config, *layout) + Gang::kExchangeBytes - 1;
   }
   EXPECT_THAT(choices, ::testing::ElementsAre("shard_optimizer", "hybrid_shard_zero2",
                                               "hybrid_shard", "full_shard"));
-}
-
-// One collective between three ranks on three nodes, which took each of them as long as it waited.
-StepTiming Analyse(const std::vector<RankSeconds>& ranks) {
-  std::vector<std::vector<float>> durations;
-  durations.reserve(ranks.size());
-  for (const RankSeconds& rank : ranks) durations.push_back({static_cast<float>(rank.wait)});
-  return AnalyseStep({1, 3}, ranks, {{{Collective::kAllGather, 1, 100}}}, durations);
-}
-
-TEST(StepTiming, AWaitThatAllRanksShareIsTheNetwork) {
-  const StepTiming timing = Analyse({{1, 0, 4}, {1, 0, 4}, {1, 0, 4}});
-  EXPECT_EQ(timing.network, 4);
-  EXPECT_EQ(timing.straggler, 0);
-  EXPECT_EQ(timing.transfers.at(0).seconds, 4);
-}
-
-TEST(StepTiming, AWaitForALateRankIsNotTransfer) {
-  const StepTiming timing = Analyse({{1, 0, 4}, {4.5, 0, 0.5}, {1, 0, 4}});
-  EXPECT_EQ(timing.straggler, 3.5);
-  EXPECT_EQ(timing.network, 0.5);
-  EXPECT_EQ(timing.transfers.at(0).seconds, 0.5);
-}
-
-TEST(StepTiming, ARankThatIsLateForWantOfSamplesIsNoStraggler) {
-  const StepTiming timing = Analyse({{1, 0, 4}, {1, 3.5, 0.5}, {1, 0, 4}});
-  EXPECT_EQ(timing.data, 3.5);
-  EXPECT_EQ(timing.straggler, 0);
-}
-
-TEST(StepTiming, RanksThatTakeTurnsAtBeingLateAreNotTheNetwork) {
-  const Transfer gather = {Collective::kAllGather, 0, 100};
-  const StepTiming timing =
-      AnalyseStep({2, 1}, {{4, 0, 3}, {4, 0, 3}}, {{gather, gather}}, {{2.5, 0.5}, {0.5, 2.5}});
-  EXPECT_EQ(timing.network, 1);
-  EXPECT_EQ(timing.straggler, 2);
 }
 
 }  // namespace
