@@ -9,10 +9,6 @@ namespace {
 
 using enum DType;
 
-GradientSink VectorSink(Side& side, int64_t cols, bool accumulate) {
-  return {accumulate ? side.Normal(kF32, 1, cols) : side.Blank(kF32, 1, cols), accumulate};
-}
-
 TEST_F(CudaOps, AddRowsNoiseAndBias) {
   ExpectTwins([](Side& side) {
     const Tensor rows = side.Normal(kBF16, 7, 328);

@@ -45,6 +45,11 @@ inline Packing MakePacking(Side& side, const std::vector<int32_t>& lengths, int6
           side.Indices(positions)};
 }
 
+inline GradientSink VectorSink(Side& side, int64_t cols, bool accumulate) {
+  return {accumulate ? side.Normal(DType::kF32, 1, cols) : side.Blank(DType::kF32, 1, cols),
+          accumulate};
+}
+
 inline Qkv NormalQkv(Side& side, const AttentionShape& shape, int64_t rows) {
   return {side.Normal(DType::kBF16, rows, shape.query_width()),
           side.Normal(DType::kBF16, rows, shape.kv_width()),

@@ -1,13 +1,11 @@
-// Every CUDA op against its CPU twin, which the golden tests hold to transformers. The sizes end
-// inside a tile, a warp or a vector wherever the op allows it.
+// The Llama layout's CUDA ops, each against its CPU twin, which the golden tests hold to
+// transformers. The sizes end inside a tile, a warp or a vector wherever the op allows it.
 
 #include "tests/kernels/cuda_ops.h"
 
 #include <gtest/gtest.h>
 
 #include <cmath>
-
-#include "kernels/linear.h"
 
 namespace octet::testing {
 namespace {
@@ -70,53 +68,6 @@ TEST_F(CudaOps, ValuesThatAreNotFiniteShowInTheAmax) {
   });
 }
 
-TEST_F(CudaOps, ProductsOfALinearLayer) {
-  for (const auto& formats :
-       {std::pair(kBF16, kBF16), std::pair(kE4M3, kE4M3), std::pair(kE4M3, kE5M2)}) {
-    SCOPED_TRACE(NameOf(formats.second));
-    ExpectTwins([&](Side& side) {
-      side.Prepare({.rows = 144, .samples = 1, .sample_length = 1});
-      const auto operand = [&](DType dtype, int64_t rows, int64_t cols) {
-        return ToOperand(side.ops, side.Normal(kBF16, rows, cols),
-                         side.BlankOperand(dtype, rows, cols, 16));
-      };
-      const Operand x = operand(formats.first, 144, 208);
-      const Operand weight = operand(formats.first, 336, 208);
-      const Operand d_out = operand(formats.second, 144, 336);
-      // Hopper's FP8 tensor cores keep about 14 bits of a partial sum.
-      const double slack = IsFp8(formats.first) ? 3e-3 : 1e-5;
-      for (const Tensor& addend : {Tensor{}, side.Normal(kBF16, 144, 336, 10)}) {
-        const Tensor out = side.Blank(kBF16, 144, 336);
-        Linear(side.ops, x, weight, out, addend);
-        side.Expect("out", out, slack);
-      }
-      const Tensor d_x = side.Blank(kBF16, 144, 208);
-      LinearInputGradient(side.ops, d_out, weight, d_x);
-      side.Expect("d_x", d_x, slack);
-      // cuBLASLt may round a product before it adds it in place, so these sums do not cancel.
-      for (const DType dtype : {kF32, kBF16}) {
-        for (const GradientSink& sink :
-             {GradientSink{side.Blank(dtype, 336, 208), false},
-              GradientSink{side.Normal(dtype, 336, 208, 10, 100), true}}) {
-          LinearWeightGradient(side.ops, d_out, x, sink);
-          side.Expect("d_weight", sink.tensor, slack);
-        }
-      }
-    });
-  }
-}
-
-TEST_F(CudaOps, AProductThatIsLargeEnoughToBeTimedGivesItsResultOnce) {
-  ExpectTwins([](Side& side) {
-    side.Prepare({.rows = 1, .samples = 1, .sample_length = 1});
-    const Tensor x = side.Normal(kBF16, 2176, 2304);
-    const Tensor d_weight = side.Blank(kF32, 2304, 2304);
-    LinearWeightGradient(side.ops, {x}, {x}, {d_weight, false});
-    LinearWeightGradient(side.ops, {x.FirstRows(2160)}, {x.Rows(16, 2160)}, {d_weight, true});
-    side.Expect("d_weight", d_weight, 1e-3);
-  });
-}
-
 TEST_F(CudaOps, RmsNorm) {
   ExpectTwinsForEachOutput([](Side& side, auto make) {
     for (const int64_t cols : {16, 1552}) {
@@ -143,7 +94,7 @@ TEST_F(CudaOps, RmsNormBackward) {
             side.Normal(kF32, 1, cols, 0.3F, 1),
             side.Normal(kF32, rows, 1, 0.1F, 1),
             {accumulate ? side.Normal(kBF16, rows, cols) : d_out, accumulate},
-            {accumulate ? side.Normal(kF32, 1, cols) : side.Blank(kF32, 1, cols), accumulate}};
+            VectorSink(side, cols, accumulate)};
         side.ops.RmsNormBackward(args);
         side.Expect("d_x", args.d_x.tensor);
         side.Expect("d_weight", args.d_weight.tensor);
@@ -204,126 +155,6 @@ TEST_F(CudaOps, CrossEntropy) {
       });
     }
   }
-}
-
-TEST_F(CudaOps, Sums) {
-  ExpectTwins([](Side& side) {
-    side.Prepare({.rows = 1, .samples = 1, .sample_length = 1, .hidden_size = 8});
-    for (const int64_t count : {1, 1003, 2'200'001}) {
-      for (const Summand summand : {Summand::kValues, Summand::kSquares}) {
-        double* total = side.Copy(10.0);
-        for (const DType dtype : {kF32, kBF16}) {
-          side.ops.AddSum(side.Normal(dtype, 1, count, 1, 1), summand, total);
-        }
-        side.ExpectNumber("total", side.Fetch(total), 1e-6);
-      }
-    }
-  });
-}
-
-TEST_F(CudaOps, AdamWInEveryStorageFormat) {
-  for (int formats = 0; formats < 8; ++formats) {
-    ExpectTwins([&](Side& side) {
-      const auto dtype = [&](int bit) { return (formats >> bit & 1) != 0 ? kBF16 : kF32; };
-      const AdamWArgs args = {.weight = side.Normal(dtype(0), 3, 1001),
-                              .gradient = side.Normal(dtype(1), 3, 1001),
-                              .first_moment = side.Normal(dtype(2), 3, 1001),
-                              .second_moment = side.Normal(dtype(2), 3, 1001, 0.1F, 1),
-                              .gradient_scale = 0.7F,
-                              .learning_rate = 0.1F,
-                              .first_rate = 0.1F,
-                              .second_rate = 0.05F,
-                              .first_correction = 2,
-                              .second_correction = 3,
-                              .epsilon = 0.01F,
-                              .weight_decay = 0.2F,
-                              .rounding_key = 5};
-      side.ops.AdamW(args);
-      side.Expect("weight", args.weight);
-      side.Expect("first", args.first_moment);
-      side.Expect("second", args.second_moment);
-    });
-  }
-}
-
-TEST_F(CudaOps, AdamWAndSumsInFormatsWithScales) {
-  for (const auto& formats :
-       {std::array{kF16, kF32, kF32}, {kF16, kE4M3, kF16}, {kBF16, kSquare8, kFourth8}}) {
-    SCOPED_TRACE(NameOf(formats[1]));
-    ExpectTwins([&](Side& side) {
-      side.Prepare({.rows = 1, .samples = 1, .sample_length = 1, .hidden_size = 8});
-      constexpr int64_t kCount = 9 * kBlockValues + 24;
-      const auto stored = [&](DType dtype, float deviation, float mean) {
-        Tensor tensor = side.Blank(dtype, 1, kCount);
-        if (dtype != kF32) tensor.scales = side.Blank(kF32, 1, 10).as<float>();
-        side.ops.AddStored({side.Normal(kBF16, 1, kCount, deviation, mean), tensor, false, 3});
-        return tensor;
-      };
-      const AdamWArgs args = {side.Normal(formats[0], 1, kCount),
-                              stored(kE4M3, 1, 0),
-                              stored(formats[1], 1, 0),
-                              stored(formats[2], 0.1F, 1),
-                              0.7F,
-                              0.1F,
-                              0.1F,
-                              0.05F,
-                              2,
-                              3,
-                              0.01F,
-                              0.2F,
-                              5};
-      side.ops.AddStored({side.Normal(kF32, 1, kCount), args.gradient, true, 4});
-      side.Expect("sum", args.gradient);
-      double* total = side.Copy(0.0);
-      side.ops.AddSum(args.gradient, Summand::kSquares, total);
-      side.ExpectNumber("squares", side.Fetch(total));
-      side.ops.AdamW(args);
-      side.Expect("weight", args.weight);
-      side.Expect("first", args.first_moment);
-      side.Expect("second", args.second_moment);
-    });
-  }
-}
-
-void ExpectAttentionTwins(const AttentionShape& shape, const std::vector<int32_t>& lengths,
-                          bool padded) {
-  ExpectTwins(
-      [&](Side& side) {
-        constexpr int64_t kRows = 512;
-        side.Prepare({640, 40, 201, 0, shape});
-        const AttentionArgs args = {
-            shape, MakePacking(side, lengths, kRows), NormalQkv(side, shape, kRows),
-            side.Blank(kBF16, kRows, shape.query_width()), side.Blank(kF32, kRows, shape.heads)};
-        const Qkv d_qkv = {side.Blank(kBF16, kRows, shape.query_width()),
-                           side.Blank(kBF16, kRows, shape.kv_width()),
-                           side.Blank(kBF16, kRows, shape.kv_width())};
-        side.ops.Attention(args);
-        side.ops.AttentionBackward(args, side.Normal(kBF16, kRows, shape.query_width()), d_qkv);
-        // cuDNN rounds the weights and their gradients to BF16 before it sums them. At the start
-        // of a sample single terms are up to some 20 times the root mean square: 20 x 2^-8.
-        constexpr double kSlack = 0.08;
-        const int64_t tokens = args.packing.tokens;
-        side.Expect("out", args.out, kSlack);
-        side.Expect("log_sum_exp", args.log_sum_exp.FirstRows(tokens), 1e-4);
-        ExpectQkv(side, d_qkv, tokens, kSlack);
-      },
-      padded);
-}
-
-TEST_F(CudaOps, AttentionOverPackedSamples) {
-  ExpectAttentionTwins({6, 2, 128}, {201, 2, 129, 37, 64}, false);
-}
-
-TEST_F(CudaOps, AttentionOverManySamplesWithSmallHeads) {
-  ExpectAttentionTwins({2, 2, 16}, std::vector<int32_t>(32, 16), false);
-}
-
-TEST_F(CudaOps, AttentionInAWindow) {
-  ExpectAttentionTwins({3, 1, 64, 50}, {49, 201, 51, 130}, false);
-}
-
-TEST_F(CudaOps, AttentionOnThePathOfOlderCards) {
-  ExpectAttentionTwins({4, 2, 96, 70}, {201, 2, 129, 37, 64}, true);
 }
 
 }  // namespace

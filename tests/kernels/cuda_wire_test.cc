@@ -1,16 +1,13 @@
 // The kernels that pack and sum messages between ranks, against their CPU twins.
 
-#include <gtest/gtest.h>
-
-#include "tests/kernels/twin.h"
+#include "tests/kernels/cuda_ops.h"
 
 namespace octet::testing {
 namespace {
 
 using enum DType;
 
-TEST(CudaWire, MessagesArePackedSummedAndSpreadInEachFormat) {
-  if (const std::string reason = WhyNoGpu(); !reason.empty()) GTEST_SKIP() << reason;
+TEST_F(CudaOps, MessagesArePackedSummedAndSpreadInEachFormat) {
   // More than one block of threads, the last one part full, and scales that end off alignment.
   constexpr int64_t kValues = 11 * kBlockValues;
   constexpr int64_t kStride = kValues + kBlockValues;
