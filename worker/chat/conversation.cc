@@ -1,6 +1,7 @@
 #include "worker/chat/conversation.h"
 
 #include "absl/strings/str_cat.h"
+#include "common/refuse.h"
 #include "worker/chat/jinja/json.h"
 #include "worker/chat/message.h"
 
@@ -8,11 +9,6 @@ namespace octet {
 namespace {
 
 using jinja::Value;
-
-template <typename... Parts>
-absl::Status Refuse(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
 
 // A list or an object, which tables hold as a string of JSON. Undefined for an empty cell.
 absl::StatusOr<Value> Structure(const Value& value, const std::string& name, Value::Kind kind) {

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_cat.h"
+#include "common/refuse.h"
 #include "worker/chat/jinja/json.h"
 #include "worker/chat/jinja/print.h"
 #include "worker/tokenizer/unicode.h"
@@ -31,11 +31,6 @@ constexpr auto kRoles = std::to_array<std::pair<std::string_view, std::string_vi
     {"observation", "tool"},
     {"ipython", "ipython"},
 });
-
-template <typename... Parts>
-absl::Status Refuse(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
 
 std::string Plain(const Value& name) {
   const std::string text(name.text().bytes());

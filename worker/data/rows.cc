@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "common/refuse.h"
 #include "worker/chat/chat_encoder.h"
 #include "worker/chat/jinja/json.h"
 #include "worker/data/dataset.h"
@@ -17,11 +18,6 @@ namespace octet {
 namespace {
 
 using Json = nlohmann::json;
-
-template <typename... Parts>
-absl::Status Refuse(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
 
 constexpr absl::string_view kRowForms =
     R"(each line must be one object, such as {"text": "..."} or {"input_ids": [5, 6, 2]})";
