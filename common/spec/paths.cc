@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_replace.h"
+#include "common/glob.h"
 #include "common/spec/fields.h"
 #include "common/spec/spec.h"
 
@@ -34,11 +34,6 @@ std::string ExpandHome(const std::string& value) {
   return home + value.substr(end);
 }
 
-std::string EscapedForGlob(const std::string& text) {
-  return absl::StrReplaceAll(
-      text, {{"\\", "\\\\"}, {"*", "\\*"}, {"?", "\\?"}, {"[", "\\["}, {"{", "\\{"}});
-}
-
 }  // namespace
 
 std::string ResolvePath(const std::string& name, const std::string& value, const fs::path& base) {
@@ -60,7 +55,7 @@ std::string ResolvePath(const std::string& name, const std::string& value, const
   const std::string expanded = ExpandHome(value);
   fs::path path = base / expanded;
   if (may_be_on_hub && IsHubId(value) && !value.ends_with(".json") && !Exists(path)) return value;
-  if (is_data && value.find_first_of("*?[{") != std::string::npos && !Exists(path)) {
+  if (is_data && IsGlob(value) && !Exists(path)) {
     // Only what the user wrote is a pattern, not the name of the folder that it starts from.
     path = fs::path(EscapedForGlob(base)) / expanded;
   }

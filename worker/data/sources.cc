@@ -9,6 +9,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "common/files.h"
+#include "common/glob.h"
 #include "worker/data/binary_tokens.h"
 
 namespace octet {
@@ -60,15 +61,6 @@ absl::Status Walk(const fs::path& folder, std::set<fs::path>& visited,
     if (IsFolder(entry)) OCTET_RETURN_IF_ERROR(Walk(entry, visited, found));
   }
   return absl::OkStatus();
-}
-
-std::string EscapedForGlob(const fs::path& path) {
-  std::string escaped;
-  for (const char character : path.string()) {
-    if (std::string_view("*?[{\\").find(character) != std::string_view::npos) escaped += '\\';
-    escaped += character;
-  }
-  return escaped;
 }
 
 // As a shell's: `*`, `?`, `[a-z]`, `{a,b}`, and `**` for folders at any depth.
@@ -135,7 +127,7 @@ absl::StatusOr<std::vector<fs::path>> Expand(const std::string& source, const fs
   std::set<fs::path> matches;
   if (!fs::exists(source, ignored) && fs::exists(source + ".idx", ignored)) {
     matches.insert(source + ".idx");
-  } else if (fs::exists(source, ignored) || source.find_first_of("*?[{") == std::string::npos) {
+  } else if (fs::exists(source, ignored) || !IsGlob(source)) {
     matches.insert(source);
   } else {
     OCTET_RETURN_IF_ERROR(Glob(source, matches));

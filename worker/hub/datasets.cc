@@ -14,6 +14,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "common/glob.h"
 #include "worker/hub/hub_client.h"
 #include "worker/hub/repo_cache.h"
 
@@ -136,7 +137,7 @@ absl::StatusOr<Names> ChooseSplit(const Names& files, const std::string& folder,
 
 absl::StatusOr<Names> ChooseFiles(const Names& all, const std::string& path, Split split) {
   if (std::ranges::count(all, path) > 0) return Names{path};
-  const bool is_glob = path.find_first_of("*?[{") != std::string::npos;
+  const bool is_glob = IsGlob(path);
   const std::string folder = path.empty() ? "" : path + "/";
   Names files;
   for (const std::string& name : all) {
