@@ -4,13 +4,13 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <array>
 
 #include "absl/strings/str_cat.h"
 #include "common/files.h"
 #include "worker/checkpoint/weight_index.h"
 #include "worker/hub/hub_client.h"
 #include "worker/hub/repo_cache.h"
+#include "worker/tokenizer/file_names.h"
 
 namespace octet {
 namespace {
@@ -18,11 +18,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kConfigFile = "config.json";
-// Those that Octet reads, and those that transformers expects beside them in an export.
-constexpr std::array kTokenizerFiles = {
-    "tokenizer.json",      "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-    "chat_template.jinja", "chat_template.json",    "tokenizer.model",         "vocab.json",
-    "merges.txt"};
 
 bool Wants(const std::vector<HubFiles>& wanted, HubFiles files) {
   return std::find(wanted.begin(), wanted.end(), files) != wanted.end();
@@ -61,7 +56,9 @@ class Snapshot {
       OCTET_RETURN_IF_ERROR(FetchIfPresent("generation_config.json").status());
     }
     if (Wants(wanted, HubFiles::kTokenizer)) {
-      for (const char* name : kTokenizerFiles) OCTET_RETURN_IF_ERROR(FetchIfPresent(name).status());
+      for (const std::string_view name : kTokenizerFileNames) {
+        OCTET_RETURN_IF_ERROR(FetchIfPresent(std::string(name)).status());
+      }
     }
     if (Wants(wanted, HubFiles::kWeights)) OCTET_RETURN_IF_ERROR(FetchWeights());
     // Only now, so that a failed update leaves the old commit to serve offline.
@@ -86,7 +83,7 @@ class Snapshot {
     // Any file's headers name the commit, but a mirror sends them only for a file that exists.
     absl::StatusOr<RemoteFile> file = hub_.LookUp(revision, kConfigFile, commit_.empty());
     if (file.ok() && file->commit.empty() && tokenizer_only) {
-      file = hub_.LookUp(revision, kTokenizerFiles.front(), commit_.empty());
+      file = hub_.LookUp(revision, std::string(kTokenizerFileNames.front()), commit_.empty());
     }
     if (file.ok() && !file->commit.empty()) {
       commit_ = file->commit;

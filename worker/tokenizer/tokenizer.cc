@@ -1,8 +1,8 @@
 #include "worker/tokenizer/tokenizer.h"
 
 #include <algorithm>
-#include <array>
 
+#include "worker/tokenizer/file_names.h"
 #include "worker/tokenizer/pipeline.h"
 #include "worker/tokenizer/tokenizer_json.h"
 #include "worker/tokenizer/unicode.h"
@@ -11,10 +11,6 @@ namespace octet {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr auto kFileNames = std::to_array<std::string_view>(
-    {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-     "tokenizer.model", "vocab.json", "merges.txt", "chat_template.jinja", "chat_template.json"});
 
 constexpr std::string_view kBytesEosName = "<|endoftext|>";
 
@@ -66,7 +62,7 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const fs::path& sourc
                                                            std::optional<int32_t> default_eos) {
   if (source == kBytesTokenizer) return std::make_unique<BytesTokenizer>();
   const std::vector<TokenizerFile> files = FindTokenizerFiles(source);
-  if (files.empty() || files.front().name != kFileNames.front()) {
+  if (files.empty() || files.front().name != kTokenizerFileNames.front()) {
     return absl::NotFoundError(
         "found no tokenizer.json at " + source.string() +
         "; set model.tokenizer to a folder with one, or to `bytes`" +
@@ -82,11 +78,11 @@ std::vector<TokenizerFile> FindTokenizerFiles(const fs::path& source) {
   std::error_code ignored;
   const bool is_file = fs::is_regular_file(source, ignored);
   // The neighbours of a file with another name may belong to another tokenizer.
-  if (is_file && std::ranges::count(kFileNames, source.filename().string()) == 0) {
-    return {{kFileNames.front(), source}};
+  if (is_file && std::ranges::count(kTokenizerFileNames, source.filename().string()) == 0) {
+    return {{kTokenizerFileNames.front(), source}};
   }
   std::vector<TokenizerFile> files;
-  for (const std::string_view name : kFileNames) {
+  for (const std::string_view name : kTokenizerFileNames) {
     fs::path path = (is_file ? source.parent_path() : source) / name;
     if (fs::is_regular_file(path, ignored)) files.push_back({name, std::move(path)});
   }
