@@ -3,6 +3,7 @@
 #include "common/files.h"
 #include "worker/chat/jinja/json.h"
 #include "worker/tokenizer/tokenizer.h"
+#include "worker/tokenizer/unicode.h"
 
 namespace octet {
 namespace {
@@ -55,7 +56,6 @@ absl::StatusOr<std::optional<TemplateSource>> FindTemplate(const fs::path& token
   }
   if (!source.place.empty()) {
     OCTET_ASSIGN_OR_RETURN(source.text, ReadFile(source.place));
-    constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
     if (source.text.starts_with(kByteOrderMark)) source.text.erase(0, kByteOrderMark.size());
   }
   for (const TokenizerFile& file : files) {

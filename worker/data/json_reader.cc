@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "worker/tokenizer/unicode.h"
+
 namespace octet {
 namespace {
 
 constexpr std::string_view kBlank = " \t\n";
 constexpr size_t kNowhere = std::string_view::npos;
-// As a file joined from several has one at the start of each.
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 RawRow MakeRow(RowPlace place, std::string_view text) {
   if (text.find(TextReader::kFault) == kNowhere) return {place, std::string(text)};
@@ -73,6 +73,7 @@ absl::Status ReadLines(TextReader& reader, const RowSink& sink) {
   while (!reader.text().empty() || !reader.done()) {
     OCTET_ASSIGN_OR_RETURN(std::string_view line, LineFrom(reader, 0));
     const size_t size = std::min(line.size() + 1, reader.text().size());
+    // A file joined from several has one at the start of each.
     if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
     if (line.find_first_not_of(kBlank) != kNowhere) {
       OCTET_RETURN_IF_ERROR(sink(MakeRow({.line = reader.line()}, line)));

@@ -137,7 +137,7 @@ absl::Status TextReader::Recognize() {
     return found;
   };
   encoding_ = Encoding::kUtf8;
-  if (take("\xEF\xBB\xBF")) return absl::OkStatus();
+  if (take(kByteOrderMark)) return absl::OkStatus();
   const std::string start = undecoded_.substr(0, 1024);
   if (take("\xFF\xFE") || IsMostlyAsciiInUtf16(start, 0)) {
     encoding_ = Encoding::kUtf16Little;

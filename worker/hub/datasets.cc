@@ -206,10 +206,7 @@ absl::StatusOr<std::vector<fs::path>> FetchDataset(const std::string& address, S
                                                    const HubSettings& settings) {
   const absl::StatusOr<Address> parsed = ParseAddress(address);
   if (!parsed.ok()) return At(address, parsed.status());
-  if (OriginOf(settings.endpoint).empty()) {
-    return absl::InvalidArgumentError(
-        "HF_ENDPOINT is not a URL; start it with https:// or http://");
-  }
+  OCTET_RETURN_IF_ERROR(CheckEndpoint(settings));
   absl::StatusOr<std::vector<fs::path>> paths = Fetch(*parsed, split, progress, settings);
   if (paths.ok()) return paths;
   if (!absl::IsUnavailable(paths.status())) return At(address, paths.status());

@@ -172,10 +172,7 @@ absl::StatusOr<ModelFolder> ResolveModel(const std::string& path_or_id, const st
     return absl::InvalidArgumentError(
         absl::StrCat("model.revision is `", revision, "`; set it to a branch, tag or commit"));
   }
-  if (OriginOf(settings.endpoint).empty()) {
-    return absl::InvalidArgumentError(
-        "HF_ENDPOINT is not a URL; start it with https:// or http://");
-  }
+  OCTET_RETURN_IF_ERROR(CheckEndpoint(settings));
 
   Snapshot snapshot(settings, path_or_id, progress);
   absl::StatusOr<ModelFolder> folder = snapshot.Fetch(revision.empty() ? "main" : revision, wanted);

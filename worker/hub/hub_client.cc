@@ -88,6 +88,11 @@ std::optional<Listing> ParseListing(const std::string& body) {
 
 bool IsCommitHash(const std::string& revision) { return IsHash(revision, kSha1Digits); }
 
+absl::Status CheckEndpoint(const HubSettings& settings) {
+  if (!OriginOf(settings.endpoint).empty()) return absl::OkStatus();
+  return absl::InvalidArgumentError("HF_ENDPOINT is not a URL; start it with https:// or http://");
+}
+
 std::string HubClient::UrlOf(const std::string& revision, const std::string& name) const {
   std::string url =
       absl::StrCat(settings_.endpoint, kind_ == RepoKind::kDataset ? "/datasets/" : "/", repo_,

@@ -32,6 +32,9 @@ struct Listing {
 
 bool IsCommitHash(const std::string& revision);
 
+// Refuses an endpoint that no request could be sent to.
+absl::Status CheckEndpoint(const HubSettings& settings);
+
 // One repository on the Hub. Requests that fail for a passing reason are tried again. The
 // token goes to the endpoint's own scheme, host and port only, whatever the redirects.
 class HubClient {

@@ -8,6 +8,8 @@
 // Unless it says otherwise, a function here takes valid UTF-8.
 namespace octet {
 
+inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
 // The length of the longest valid start of any `bytes`.
 size_t ValidUtf8Length(std::string_view bytes);
 
