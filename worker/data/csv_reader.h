@@ -1,19 +1,10 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "worker/data/raw_row.h"
+#include "worker/data/row_columns.h"
 #include "worker/data/text_reader.h"
 
 namespace octet {
-
-// The columns that matter to a job, in any letter case.
-struct KnownColumns {
-  std::vector<std::string> of_text;
-  // A cell of these that holds a JSON list is that list.
-  std::vector<std::string> of_lists;
-};
 
 // Reads CSV or TSV, a row at a time, as objects of strings keyed by the header. The header is the
 // first row that names a known column, or else the first row; those above it are titles. Whichever

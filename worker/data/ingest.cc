@@ -12,6 +12,7 @@
 #include "worker/data/csv_reader.h"
 #include "worker/data/json_reader.h"
 #include "worker/data/parquet_reader.h"
+#include "worker/data/row_columns.h"
 #include "worker/data/rows.h"
 #include "worker/data/sample_writer.h"
 #include "worker/data/sources.h"
@@ -199,19 +200,6 @@ class ChunkQueue {
   std::vector<Chunk> waiting_;
   size_t waiting_bytes_ = 0;
 };
-
-KnownColumns KnownColumnsOf(const v1::ColumnsSpec& mapped) {
-  KnownColumns known{.of_text = {"text", "prompt", "completion", "instruction", "input", "output",
-                                 "system", "response", "context", "system_prompt", mapped.text(),
-                                 mapped.prompt(), mapped.completion(), mapped.instruction(),
-                                 mapped.input(), mapped.output(), mapped.system()},
-                     .of_lists = {"messages", "conversations", "conversation", "history", "tools",
-                                  "input_ids", "labels", "attention_mask", mapped.messages(),
-                                  mapped.tools(), mapped.input_ids(), mapped.labels()}};
-  std::erase(known.of_text, "");
-  std::erase(known.of_lists, "");
-  return known;
-}
 
 absl::Status FeedText(TextReader& reader, int64_t file, ChunkQueue& queue) {
   for (auto part = Tokenizer::Part::kFirst;;) {

@@ -19,23 +19,26 @@ struct RoleNames {
   const std::string& (Mapping::*mapped)() const;
   // The form that needs the role, if one does.
   std::optional<RowForm> needed_by;
+  bool holds_lists = false;
 };
+
+constexpr bool kLists = true;
 
 // In the order of Role.
 constexpr std::array<RoleNames, kRoleCount> kRoles = {{
-    {{"input_ids"}, &Mapping::input_ids, RowForm::kTokens},
-    {{"labels"}, &Mapping::labels},
-    {{"attention_mask"}},
-    {{"messages", "conversations", "conversation"}, &Mapping::messages, RowForm::kMessages},
+    {{"input_ids"}, &Mapping::input_ids, RowForm::kTokens, kLists},
+    {{"labels"}, &Mapping::labels, {}, kLists},
+    {{"attention_mask"}, nullptr, {}, kLists},
+    {{"messages", "conversations", "conversation"}, &Mapping::messages, RowForm::kMessages, kLists},
     {{"instruction"}, &Mapping::instruction, RowForm::kAlpaca},
     {{"input", "context"}, &Mapping::input},
     {{"output", "response"}, &Mapping::output, RowForm::kAlpaca},
-    {{"history"}},
+    {{"history"}, nullptr, {}, kLists},
     {{"prompt"}, &Mapping::prompt, RowForm::kPromptAndCompletion},
     {{"completion", "response"}, &Mapping::completion, RowForm::kPromptAndCompletion},
     {{"text"}, &Mapping::text, RowForm::kText},
     {{"system", "system_prompt"}, &Mapping::system},
-    {{"tools"}, &Mapping::tools},
+    {{"tools"}, &Mapping::tools, {}, kLists},
     {{"chat_template_kwargs"}},
 }};
 
@@ -82,6 +85,17 @@ std::string Listed(std::span<const Column> columns) {
 }
 
 }  // namespace
+
+KnownColumns KnownColumnsOf(const Mapping& mapped) {
+  KnownColumns known;
+  for (const RoleNames& role : kRoles) {
+    std::vector<std::string>& names = role.holds_lists ? known.of_lists : known.of_text;
+    names.insert(names.end(), role.usual.begin(), role.usual.end());
+    names.emplace_back(MappedName(role, mapped));
+    std::erase(names, "");
+  }
+  return known;
+}
 
 absl::StatusOr<RowLayout> FindLayout(std::span<const Column> columns, const Mapping& mapped) {
   RowLayout layout{.places = FindPlaces(columns, mapped)};

@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "common/status.h"
 
@@ -47,6 +48,16 @@ struct RowLayout {
   RowForm form;
   std::array<int, kRoleCount> places;
 };
+
+// The columns that matter to a job, in any letter case.
+struct KnownColumns {
+  std::vector<std::string> of_text;
+  // A cell of these that holds a JSON list is that list.
+  std::vector<std::string> of_lists;
+};
+
+// Every role's usual names, and those that `mapped` gives.
+KnownColumns KnownColumnsOf(const v1::ColumnsSpec& mapped);
 
 // Names match in any letter case. Where `mapped` names a column that makes a form, no other form is
 // considered. A row that has the columns of several forms takes the first in RowForm.

@@ -191,6 +191,8 @@ TEST_F(Files, NamesTheLineAndCauseOfABadCsvRow) {
   EXPECT_REFUSED(Prepare("a.csv", start + "2,\"a \"b\" c\"\n"), "a.csv: line 4", "double");
   EXPECT_REFUSED(Prepare("a.csv", start + "2,\"cut of"), "a.csv: line 4", "never closed");
   EXPECT_REFUSED(Prepare("a.csv", "text,Text\na,b\n"), "a.csv: line 1", "two columns");
+  EXPECT_REFUSED(Prepare("a.csv", "text,chat_template_kwargs,chat_template_kwargs\na,,\n"),
+                 "two columns");
   EXPECT_REFUSED(Prepare("a.csv", "kind;body\ntext;a\ntext;b\n"), "a.csv: line 2", "kind", "body");
 }
 
