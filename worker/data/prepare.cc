@@ -1,7 +1,6 @@
 #include "worker/data/prepare.h"
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "absl/strings/str_cat.h"
@@ -103,23 +102,16 @@ absl::StatusOr<std::unique_ptr<Documents>> Load(Split split,
   return std::move(corpus.samples);
 }
 
-void MakeSynthetic(const v1::JobSpec& spec, const DataSettings& settings, TrainingData& data) {
-  const auto make = [&](int64_t size, DataStream stream) {
-    return std::make_unique<SyntheticDataset>(size, settings.seq_len, settings.vocab_size,
-                                              StreamKey(spec.training().seed(), stream));
-  };
-  const v1::TrainingSpec& training = spec.training();
+std::unique_ptr<Dataset> MakeSynthetic(const v1::TrainingSpec& training,
+                                       const DataSettings& settings) {
   const int64_t step_samples =
       std::max<int64_t>(1, training.has_batch_tokens() ? training.batch_tokens() / settings.seq_len
                                                        : training.batch_samples());
   // A whole number of steps, so that each is full.
   const int64_t size =
       step_samples * std::clamp<int64_t>(training.steps(), 1, INT64_MAX / step_samples);
-  data.train = make(size, DataStream::kSyntheticTrain);
-  if (const double fraction = spec.data().eval_fraction(); fraction > 0) {
-    data.eval = make(std::max<int64_t>(1, std::llround(static_cast<double>(size) * fraction)),
-                     DataStream::kSyntheticEval);
-  }
+  return std::make_unique<SyntheticDataset>(size, settings.seq_len, settings.vocab_size,
+                                            StreamKey(training.seed(), DataStream::kSynthetic));
 }
 
 // The samples of `sources` to train on, and those that `data.eval_fraction` holds out, if any.
@@ -188,7 +180,7 @@ absl::StatusOr<TrainingData> PrepareData(const v1::JobSpec& spec, const DataSett
   TrainingData data;
   const auto& train = spec.data().train();
   if (spec.data().synthetic()) {
-    MakeSynthetic(spec, settings, data);
+    data.train = MakeSynthetic(spec.training(), settings);
   } else if (!spec.data().train_weights().empty()) {
     OCTET_RETURN_IF_ERROR(LoadMixture(spec, settings, progress, data));
   } else {
