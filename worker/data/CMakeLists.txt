@@ -1,10 +1,10 @@
 octet_library(octet_content_hash SOURCES content_hash.cc DEPS octet_base PkgConfig::xxhash)
 
 octet_library(octet_data
-  SOURCES binary_tokens.cc byte_reader.cc cache.cc csv_reader.cc documents.cc
+  SOURCES binary_tokens.cc byte_reader.cc cache.cc corpus.cc csv_reader.cc documents.cc
           held_out.cc ingest.cc json_reader.cc mixture.cc packing.cc parquet_reader.cc
-          permutation.cc prepare.cc raw_row.cc row_columns.cc rows.cc sample_writer.cc sources.cc
-          step_plan.cc synthetic.cc text_reader.cc token_file.cc
+          permutation.cc prepare.cc raw_row.cc row_columns.cc rows.cc sample_writer.cc settings.cc
+          sources.cc step_plan.cc synthetic.cc text_reader.cc token_file.cc
   DEPS octet_content_hash octet_chat octet_hub octet_proto octet_tokenizer nlohmann_json::nlohmann_json
        OpenMP::OpenMP_CXX PkgConfig::xxhash PkgConfig::zstd ZLIB::ZLIB ${CMAKE_DL_LIBS})
 # It looks at every id of files that may hold billions.

@@ -4,15 +4,12 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <chrono>
 
 #include "absl/strings/str_cat.h"
 #include "common/file_lock.h"
 #include "octet/v1/job_spec.pb.h"
-#include "worker/data/binary_tokens.h"
 #include "worker/data/ingest.h"
-#include "worker/data/sources.h"
 #include "worker/tokenizer/tokenizer.h"
 
 namespace octet {
@@ -22,15 +19,6 @@ namespace fs = std::filesystem;
 
 // Raise it with any change to the token file's layout or to the samples that some input gives.
 constexpr int kCacheVersion = 3;
-
-std::function<void(int64_t)> CountBytes(const ProgressFn& progress, std::string activity,
-                                        int64_t total) {
-  return
-      [&progress, activity = std::move(activity), total, done = int64_t{0}](int64_t bytes) mutable {
-        done += bytes;
-        if (progress) progress(activity, done, total, "bytes");
-      };
-}
 
 std::string KeyOf(std::span<const DataFile> files, const v1::DataSpec& spec,
                   const DataSettings& settings) {
@@ -83,7 +71,9 @@ absl::Status Build(std::span<const DataFile> files, const v1::DataSpec& spec,
   return status;
 }
 
-absl::StatusOr<std::unique_ptr<TokenFile>> OpenOrBuild(
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<TokenFile>> CachedTokens(
     std::span<const DataFile> files, const v1::DataSpec& spec, const DataSettings& settings,
     const std::function<void(int64_t)>& on_read) {
   const fs::path folder = CacheFolder() / "tokens";
@@ -100,69 +90,6 @@ absl::StatusOr<std::unique_ptr<TokenFile>> OpenOrBuild(
   if (auto cached = TokenFile::Open(path); cached.ok()) return cached;
   OCTET_RETURN_IF_ERROR(Build(files, spec, settings, on_read, path));
   return TokenFile::Open(path);
-}
-
-bool IsMappedInPlace(const DataFile& file) {
-  return KindOf(file.path) == FileKind::kTokens || KindOf(file.path) == FileKind::kTokenIndex;
-}
-
-int64_t SizeOf(const fs::path& path) {
-  std::error_code error;
-  const auto size = static_cast<int64_t>(fs::file_size(path, error));
-  return error ? 0 : size;
-}
-
-void Note(const TokenFile& tokens, std::span<const DataFile> files, Corpus& corpus) {
-  if (corpus.counts.bad_rows == 0 && tokens.counts().bad_rows > 0) {
-    const FirstBadRow& first = tokens.first_bad_row();
-    corpus.first_bad_row = files[first.file].path.string() + first.text.data();
-  }
-  corpus.counts += tokens.counts();
-}
-
-void Note(const BinaryTokens& tokens, const fs::path& path, Corpus& corpus) {
-  corpus.counts += {.documents = tokens.documents(),
-                    .empty_documents = tokens.empty_documents(),
-                    .lone_ends = tokens.lone_ends()};
-  if (tokens.inferred_bits() == 0) return;
-  corpus.notices.push_back(absl::StrCat(path.string(),
-                                        " has no header and no .idx; read it as one stream of ",
-                                        tokens.inferred_bits(), "-bit ids"));
-}
-
-}  // namespace
-
-absl::StatusOr<Corpus> LoadCorpus(std::span<const fs::path> paths, const v1::DataSpec& spec,
-                                  const DataSettings& settings, const ProgressFn& progress) {
-  int64_t total = 0;
-  for (const fs::path& path : paths) total += SizeOf(path);
-  Corpus corpus;
-  const auto on_hashed = CountBytes(progress, "reading data", total);
-  for (const fs::path& path : paths) {
-    OCTET_ASSIGN_OR_RETURN(std::string hash, HashFile(path, kWholeFile, on_hashed));
-    corpus.files.push_back({path, std::move(hash)});
-    if (IsMappedInPlace(corpus.files.back())) total -= SizeOf(path);
-  }
-
-  const auto on_tokenised = CountBytes(progress, "tokenising", total);
-  std::vector<std::unique_ptr<Documents>> parts;
-  for (std::span<const DataFile> rest = corpus.files; !rest.empty();) {
-    const std::span<const DataFile> run(rest.begin(), std::ranges::find_if(rest, IsMappedInPlace));
-    const fs::path& first = rest.front().path;
-    if (!run.empty()) {
-      OCTET_ASSIGN_OR_RETURN(auto tokens, OpenOrBuild(run, spec, settings, on_tokenised));
-      Note(*tokens, run, corpus);
-      parts.push_back(std::move(tokens));
-    } else if (KindOf(first) == FileKind::kTokens) {
-      OCTET_ASSIGN_OR_RETURN(auto tokens,
-                             BinaryTokens::Open(first, settings.seq_len, settings.vocab_size));
-      Note(*tokens, first, corpus);
-      parts.push_back(std::move(tokens));
-    }
-    rest = rest.subspan(std::max<size_t>(run.size(), 1));
-  }
-  corpus.samples = Concatenate(std::move(parts));
-  return corpus;
 }
 
 }  // namespace octet

@@ -15,7 +15,6 @@
 #include "worker/data/row_columns.h"
 #include "worker/data/rows.h"
 #include "worker/data/sample_writer.h"
-#include "worker/data/sources.h"
 #include "worker/data/text_reader.h"
 #include "worker/tokenizer/tokenizer.h"
 

@@ -4,10 +4,15 @@
 #include <functional>
 #include <span>
 
-#include "worker/data/prepare.h"
+#include "worker/data/settings.h"
+#include "worker/data/sources.h"
 #include "worker/data/token_file.h"
 
 namespace octet {
+
+namespace v1 {
+class DataSpec;
+}
 
 // Reads `files` in order, tokenises them on `settings.threads` threads, and writes and finishes
 // `output`. The result does not depend on the number of threads, nor memory on the files' size.

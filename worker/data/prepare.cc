@@ -6,14 +6,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/spec/spec.h"
-#include "worker/data/cache.h"
+#include "worker/data/corpus.h"
 #include "worker/data/held_out.h"
 #include "worker/data/mixture.h"
 #include "worker/data/permutation.h"
-#include "worker/data/sources.h"
 #include "worker/data/synthetic.h"
 #include "worker/hub/datasets.h"
-#include "worker/tokenizer/tokenizer.h"
 
 namespace octet {
 namespace {
@@ -163,14 +161,6 @@ absl::Status LoadMixture(const v1::JobSpec& spec, const DataSettings& settings,
 }
 
 }  // namespace
-
-absl::StatusOr<std::shared_ptr<const Tokenizer>> LoadTokenizer(const DataSettings& settings) {
-  if (settings.loaded_tokenizer != nullptr) return settings.loaded_tokenizer;
-  std::optional<int32_t> default_eos;
-  if (!settings.eos_token_ids.empty()) default_eos = settings.eos_token_ids.front();
-  OCTET_ASSIGN_OR_RETURN(auto tokenizer, Tokenizer::Load(settings.tokenizer, default_eos));
-  return std::shared_ptr<const Tokenizer>(std::move(tokenizer));
-}
 
 absl::StatusOr<TrainingData> PrepareData(const v1::JobSpec& spec, const DataSettings& settings,
                                          const ProgressFn& progress) {

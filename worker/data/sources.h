@@ -10,6 +10,12 @@
 
 namespace octet {
 
+struct DataFile {
+  std::filesystem::path path;
+  // Of the content: XXH3, as 32 hexadecimal digits.
+  std::string hash;
+};
+
 // What a file's name says about its content.
 enum class FileKind : uint8_t {
   kJson,

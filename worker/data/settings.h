@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+#include "common/status.h"
+
+namespace octet {
+
+class Tokenizer;
+
+// What the data depends on besides the spec.
+struct DataSettings {
+  int32_t seq_len = 0;
+  int64_t vocab_size = 0;
+  // The model config's. The first ends each document if the tokenizer names no EOS.
+  std::vector<int32_t> eos_token_ids;
+  // A local folder or file, or "bytes". Loaded only if text is met.
+  std::filesystem::path tokenizer;
+  int threads = 1;
+  // What LoadTokenizer gave, if the caller has it already.
+  std::shared_ptr<const Tokenizer> loaded_tokenizer;
+};
+
+absl::StatusOr<std::shared_ptr<const Tokenizer>> LoadTokenizer(const DataSettings& settings);
+
+}  // namespace octet
