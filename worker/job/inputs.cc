@@ -45,7 +45,7 @@ absl::Status MakeRoomForTokenizer(DataSettings& settings, ModelConfig& config) {
 
 }  // namespace
 
-absl::StatusOr<Inputs> LoadInputs(v1::JobSpec spec, int threads, const ProgressFn& progress) {
+absl::StatusOr<FoundModel> FindModel(v1::JobSpec& spec, int threads, const ProgressFn& progress) {
   const v1::ModelSpec& source = spec.model();
   OCTET_ASSIGN_OR_RETURN(const ModelFolder model,
                          ResolveModel(source.path(), source.revision(),
@@ -57,8 +57,15 @@ absl::StatusOr<Inputs> LoadInputs(v1::JobSpec spec, int threads, const ProgressF
   DataSettings settings = {spec.data().seq_len(), config.vocab_size, config.eos_token_ids,
                            tokenizer, threads};
   if (!spec.data().synthetic()) OCTET_RETURN_IF_ERROR(MakeRoomForTokenizer(settings, config));
-  Inputs inputs = {spec, model, tokenizer, config, ParameterTable(config)};
+  return FoundModel{model, std::move(config), std::move(settings)};
+}
+
+absl::StatusOr<Inputs> LoadInputs(v1::JobSpec spec, int threads, const ProgressFn& progress) {
+  OCTET_ASSIGN_OR_RETURN(const FoundModel found, FindModel(spec, threads, progress));
+  const auto& [model, config, settings] = found;
+  Inputs inputs = {spec, model, settings.tokenizer, config, ParameterTable(config)};
   OCTET_ASSIGN_OR_RETURN(inputs.data, PrepareData(spec, settings, progress));
+  const v1::ModelSpec& source = spec.model();
   if (source.from_scratch()) return inputs;
 
   OCTET_ASSIGN_OR_RETURN(const ModelFolder weights,

@@ -13,6 +13,17 @@
 
 namespace octet {
 
+// A job's model without its weights, and what that means for the data.
+struct FoundModel {
+  ModelFolder folder;
+  // With room for the tokenizer's ids.
+  ModelConfig config;
+  DataSettings data_settings;
+};
+
+// Also settles `data.seq_len` in `spec`.
+absl::StatusOr<FoundModel> FindModel(v1::JobSpec& spec, int threads, const ProgressFn& progress);
+
 // Everything that a job reads, found and checked.
 struct Inputs {
   // With `data.seq_len` settled.

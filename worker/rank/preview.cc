@@ -57,19 +57,19 @@ void AddCounts(const TrainingData& data, v1::Preview& preview) {
 
 absl::StatusOr<v1::Preview> MakePreview(v1::JobSpec spec, const v1::PreviewTask& task, int threads,
                                         const ProgressFn& progress) {
-  spec.mutable_model()->set_from_scratch(true);
   spec.mutable_data()->clear_eval_fraction();
   spec.mutable_data()->clear_train_weights();
-  OCTET_ASSIGN_OR_RETURN(const Inputs inputs, LoadInputs(std::move(spec), threads, progress));
+  OCTET_ASSIGN_OR_RETURN(const FoundModel model, FindModel(spec, threads, progress));
+  OCTET_ASSIGN_OR_RETURN(const TrainingData data, PrepareData(spec, model.data_settings, progress));
   v1::Preview preview;
-  AddCounts(inputs.data, preview);
-  for (const std::string& notice : inputs.data.notices) preview.add_notices(Printable(notice));
+  AddCounts(data, preview);
+  for (const std::string& notice : data.notices) preview.add_notices(Printable(notice));
 
   // Token ids need no tokenizer, and are then shown as they are.
-  const absl::StatusOr<std::unique_ptr<Tokenizer>> tokenizer = Tokenizer::Load(inputs.tokenizer);
+  const auto tokenizer = LoadTokenizer(model.data_settings);
   size_t bytes = 0;
-  for (int64_t i = 0; i < std::min<int64_t>(task.samples(), inputs.data.train->size()); ++i) {
-    v1::PreviewSample sample = ReadSample(*inputs.data.train, i);
+  for (int64_t i = 0; i < std::min<int64_t>(task.samples(), data.train->size()); ++i) {
+    v1::PreviewSample sample = ReadSample(*data.train, i);
     if (tokenizer.ok()) AddPieces(**tokenizer, sample);
     bytes += sample.ByteSizeLong() + sizeof(int64_t);
     if (bytes > kMostBytes) {
