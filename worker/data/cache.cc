@@ -18,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise it with any change to the token file's layout or to the samples that some input gives.
-constexpr int kCacheVersion = 3;
+constexpr int kCacheVersion = 4;
 
 std::string KeyOf(std::span<const DataFile> files, const v1::DataSpec& spec,
                   const DataSettings& settings) {

@@ -37,6 +37,13 @@ TEST(Jinja, RendersAsTransformersDoes) {
   }
 }
 
+// The expected text is Jinja 3.1's.
+TEST(Jinja, TheTitleFilterAndTheMethodFindDifferentWords) {
+  ASSERT_OK_AND_ASSIGN(const Rendering result, Render(R"({% set x = "it's a_b c-d (e) 1st <fG>" %})"
+                                                      "{{ x | title }}|{{ x.title() }}"));
+  EXPECT_EQ(result.text.bytes(), "It's A_b C-D (E) 1st <Fg>|It'S A_B C-D (E) 1St <Fg>");
+}
+
 TEST(Jinja, KeepsTheOriginOfBytesThroughStringOperations) {
   const Value variables = Value::Dict({Value::String("x")}, {Value::String(" a,b\" ", 7)});
   ASSERT_OK_AND_ASSIGN(

@@ -177,7 +177,7 @@ constexpr auto kFilters = std::to_array<Filter>({
     {"lower", " ", [](V v, A a) { return CallMethod(Str(v), "lower", a); }},
     {"upper", " ", [](V v, A a) { return CallMethod(Str(v), "upper", a); }},
     {"capitalize", " ", [](V v, A a) { return CallMethod(Str(v), "capitalize", a); }},
-    {"title", " ", [](V v, A a) { return CallMethod(Str(v), "title", a); }},
+    {"title", " ", [](V v, A) { return Value::String(ToCase(ToText(v), Case::kTitleFilter)); }},
     {"replace", "", [](V v, A a) { return CallMethod(Str(v), "replace", a); }},
     {"indent", " width first blank ", Indent},
     {"int", " default ", Integer},

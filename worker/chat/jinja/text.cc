@@ -19,6 +19,13 @@ size_t Skip(std::string_view bytes, size_t at, bool space) {
   return at;
 }
 
+bool EndsWord(int32_t character, Case wanted) {
+  if (wanted == Case::kTitle) return utf8proc_toupper(character) == utf8proc_tolower(character);
+  return wanted == Case::kTitleFilter &&
+         (IsSpace(character) ||
+          std::u32string_view(U"-({[<").find(character) != std::u32string_view::npos);
+}
+
 }  // namespace
 
 std::span<const Text::Run> Text::RunsFrom(size_t at) const {
@@ -114,15 +121,14 @@ Text ToCase(const Text& text, Case wanted) {
   Budget::Spend(4 * text.size());
   Text result;
   size_t at = 0;
-  bool in_word = false;
+  bool starts_word = true;
   for (const Text::Run& run : text.runs()) {
     std::string changed;
     for (; at < run.end; at += CharacterLength(text.bytes(), at)) {
       const auto character = static_cast<int32_t>(CharacterAt(text.bytes(), at));
-      const bool upper = wanted == Case::kUpper || (wanted == Case::kCapitalize && at == 0) ||
-                         (wanted == Case::kTitle && !in_word);
+      const bool upper = wanted == Case::kUpper || (wanted != Case::kLower && starts_word);
       AppendUtf8(upper ? utf8proc_toupper(character) : utf8proc_tolower(character), changed);
-      in_word = utf8proc_toupper(character) != utf8proc_tolower(character);
+      starts_word = EndsWord(character, wanted);
     }
     result.Append(changed, run.origin);
   }

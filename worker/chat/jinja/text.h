@@ -49,7 +49,9 @@ Text Strip(const Text& text, const Text* characters, bool left, bool right);
 std::vector<Text> Split(const Text& text, const Text* separator, int64_t limit);
 Text Replace(const Text& text, const Text& from, const Text& to, int64_t limit);
 
-enum class Case { kLower, kUpper, kCapitalize, kTitle };
+// kTitle starts a word after whatever is no letter. kTitleFilter, as Jinja's `title`, does so only
+// after white space, a hyphen or an opening bracket.
+enum class Case { kLower, kUpper, kCapitalize, kTitle, kTitleFilter };
 Text ToCase(const Text& text, Case wanted);
 
 }  // namespace octet::jinja
