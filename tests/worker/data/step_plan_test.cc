@@ -1,64 +1,16 @@
 #include "worker/data/step_plan.h"
 
-#include <algorithm>
 #include <map>
-#include <numeric>
-#include <random>
 
 #include "octet/v1/job_spec.pb.h"
 #include "tests/testing/fixtures.h"
-#include "worker/data/packing.h"
+#include "tests/worker/data/lengths.h"
 #include "worker/data/prepare.h"
 
 namespace octet {
 namespace {
 
-using Samples = std::vector<int64_t>;
-using Steps = std::vector<Samples>;
 using ::testing::ElementsAre;
-using ::testing::UnorderedElementsAre;
-
-class Lengths final : public Dataset {
- public:
-  explicit Lengths(std::vector<int32_t> lengths) : lengths_(std::move(lengths)) {}
-
-  int64_t size() const override { return std::ssize(lengths_); }
-  int32_t Length(int64_t sample) const override { return lengths_.at(sample); }
-  void Read(int64_t, std::span<int32_t>, std::span<int32_t>) const override { ADD_FAILURE(); }
-
-  int64_t TokensOf(const Samples& samples) const {
-    int64_t tokens = 0;
-    for (const int64_t sample : samples) tokens += Length(sample);
-    return tokens;
-  }
-
- private:
-  std::vector<int32_t> lengths_;
-};
-
-Lengths RandomLengths(int count, int longest, int seed) {
-  std::mt19937 random(seed);
-  std::vector<int32_t> lengths(count);
-  for (int32_t& length : lengths) length = 2 + random() % (longest - 1);
-  return Lengths(lengths);
-}
-
-Samples UpTo(int64_t count) {
-  Samples samples(count);
-  std::iota(samples.begin(), samples.end(), 0);
-  return samples;
-}
-
-Samples Sorted(Samples samples) {
-  std::sort(samples.begin(), samples.end());
-  return samples;
-}
-
-Samples Joined(const Steps& steps) {
-  Samples all;
-  for (const Samples& step : steps) all.insert(all.end(), step.begin(), step.end());
-  return all;
-}
 
 struct Options {
   int epochs = 0;
@@ -171,32 +123,6 @@ TEST(EvalSamples, TakesWholeSamplesUpToTheLimitAndAtLeastOne) {
   EXPECT_THAT(EvalSamples(data, 1), ElementsAre(0));
   EXPECT_THAT(EvalSamples(data, 10), ElementsAre(0, 1));
   EXPECT_THAT(EvalSamples(data, 1000), ElementsAre(0, 1, 2));
-}
-
-TEST(Pack, BalancesTokensOverTheFewestMicroBatches) {
-  EXPECT_THAT(Pack(Lengths({4, 4, 4, 4}), UpTo(4), 12, 8),
-              ElementsAre(Samples{0, 2}, Samples{1, 3}));
-  // Dealing each to the emptier of two would give 7 and 5.
-  EXPECT_THAT(Pack(Lengths({3, 2, 3, 2, 2}), UpTo(5), 6, 8),
-              UnorderedElementsAre(Samples{0, 2}, Samples{1, 3, 4}));
-  // Filling each in turn would take three.
-  EXPECT_EQ(Pack(Lengths({8, 8, 2, 2, 2, 2}), UpTo(6), 16, 3).size(), 2);
-  EXPECT_THAT(Pack(Lengths({4}), {}, 12, 8), ElementsAre());
-}
-
-TEST(Pack, KeepsEverySampleWithinBothLimits) {
-  for (int seed = 1; seed <= 100; ++seed) {
-    const Lengths data = RandomLengths(seed, 64, seed);
-    const int capacity = 64 + seed % 7 * 30;
-    const int max_samples = 1 + seed % 9;
-    const Steps packed = Pack(data, UpTo(seed), capacity, max_samples);
-    EXPECT_EQ(Sorted(Joined(packed)), UpTo(seed));
-    for (const Samples& micro_batch : packed) {
-      EXPECT_FALSE(micro_batch.empty());
-      EXPECT_LE(micro_batch.size(), max_samples);
-      EXPECT_LE(data.TokensOf(micro_batch), capacity);
-    }
-  }
 }
 
 }  // namespace
