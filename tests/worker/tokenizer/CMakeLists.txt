@@ -1,1 +1,1 @@
-octet_test(tokenizer_test SOURCES tokenizer_test.cc DEPS octet_tokenizer)
+octet_test(tokenizer_test SOURCES export_test.cc tokenizer_test.cc DEPS octet_tokenizer)

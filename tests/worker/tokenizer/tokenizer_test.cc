@@ -4,7 +4,6 @@
 
 #include "common/files.h"
 #include "tests/testing/fixtures.h"
-#include "worker/tokenizer/export.h"
 #include "worker/tokenizer/pattern.h"
 
 // tests/oracle/make_tokenizer_goldens.py wrote the files in golden/.
@@ -162,43 +161,6 @@ TEST(Tokenizer, RefusesAMissingOrCutOffFile) {
   EXPECT_REFUSED(Tokenizer::Load(folder.path()), folder.path(), "model.tokenizer");
   const fs::path file = folder.Write("tokenizer.json", ReadFile(Golden("gpt2"))->substr(0, 900));
   EXPECT_REFUSED(Tokenizer::Load(folder.path()), file, "again");
-}
-
-TEST(ExportTokenizer, WritesBytesAsATokenizerJsonWithTheSameIds) {
-  ScratchFolder folder;
-  ASSERT_OK(ExportTokenizer("bytes", folder.path()));
-  ASSERT_OK_AND_ASSIGN(const auto exported, Tokenizer::Load(folder.path()));
-  std::string text = "\u00a0\u00ad\u5ddd\U0001F642";
-  for (int byte = 0; byte < 128; ++byte) text += static_cast<char>(byte);
-  Ids bytes;
-  for (const char byte : text) bytes.push_back(static_cast<uint8_t>(byte));
-  EXPECT_EQ(Encode(*exported, text), bytes);
-  EXPECT_EQ(exported->special_tokens().eos, 256);
-}
-
-TEST(ExportTokenizer, CopiesTheTokenizersFilesAndNoOthers) {
-  ScratchFolder source;
-  ScratchFolder target;
-  source.Write("config.json", "model");
-  ASSERT_OK(ExportTokenizer(source.path(), target.path()));
-  EXPECT_TRUE(fs::is_empty(target.path()));
-
-  // The Hub's cache holds links, which must become files.
-  fs::create_symlink(source.Write("blob", "tokens"), source.path() / "tokenizer.json");
-  source.Write("tokenizer_config.json", "settings");
-  ASSERT_OK(ExportTokenizer(source.path(), target.path()));
-  EXPECT_EQ(*ReadFile(target.path() / "tokenizer.json"), "tokens");
-  EXPECT_FALSE(fs::is_symlink(target.path() / "tokenizer.json"));
-  EXPECT_EQ(*ReadFile(target.path() / "tokenizer_config.json"), "settings");
-  EXPECT_FALSE(fs::exists(target.path() / "config.json"));
-}
-
-TEST(ExportTokenizer, GivesALoneFileTheStandardNameAndAConfig) {
-  ScratchFolder target;
-  ASSERT_OK(ExportTokenizer(Golden("qwen"), target.path()));
-  EXPECT_EQ(*ReadFile(target.path() / "tokenizer.json"), *ReadFile(Golden("qwen")));
-  EXPECT_EQ(Json::parse(*ReadFile(target.path() / "tokenizer_config.json"))["tokenizer_class"],
-            "PreTrainedTokenizerFast");
 }
 
 }  // namespace
