@@ -1,8 +1,8 @@
 #include <iostream>
 
 #include "client/commands.h"
-#include "client/probe.h"
 #include "client/render.h"
+#include "common/probe.h"
 #include "common/spec/json.h"
 #include "common/version.h"
 

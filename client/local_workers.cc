@@ -6,8 +6,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "client/probe.h"
 #include "common/cores.h"
+#include "common/probe.h"
 #include "common/spec/spec.h"
 
 namespace octet::client {

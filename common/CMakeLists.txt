@@ -6,6 +6,7 @@ set_source_files_properties(version.cc PROPERTIES
 
 octet_library(octet_json SOURCES json_object.cc DEPS octet_base nlohmann_json::nlohmann_json)
 octet_library(octet_printable SOURCES printable.cc DEPS absl::str_format PkgConfig::utf8proc)
+octet_library(octet_probe SOURCES probe.cc DEPS octet_base octet_proto)
 octet_library(octet_daemon SOURCES daemon.cc DEPS octet_base spdlog::spdlog)
 
 add_subdirectory(spec)

@@ -1,44 +1,16 @@
 #include "worker/daemon/gpus.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <chrono>
 #include <set>
 
 #include "absl/strings/str_cat.h"
-#include "common/child_process.h"
 #include "common/printable.h"
+#include "common/probe.h"
 
 namespace octet::worker {
-namespace {
 
-// A driver that has been idle takes some seconds for each GPU.
-constexpr std::chrono::seconds kProbeTimeout(120);
-
-absl::StatusOr<v1::Probe> RunProbe(const std::filesystem::path& rank_program) {
-  OCTET_ASSIGN_OR_RETURN(Pipe output, Pipe::Create());
-  OCTET_ASSIGN_OR_RETURN(
-      const std::unique_ptr<ChildProcess> child,
-      ChildProcess::Spawn({.program = rank_program,
-                           .arguments = {"--probe"},
-                           .descriptors = {{STDOUT_FILENO, output.write.get()}}}));
-  output.write = Descriptor();
-  // The answer is far smaller than a pipe's buffer, so it can be read afterwards.
-  const std::optional<Exit> exit = child->WaitFor(kProbeTimeout);
-  v1::Probe probe;
-  if (exit && exit->status == 0 && probe.ParseFromFileDescriptor(output.read.get())) return probe;
-  const std::string how = !exit               ? "hung"
-                          : exit->status != 0 ? exit->ToString()
-                                              : "gave an answer that cannot be read";
-  return absl::InternalError(
-      absl::StrCat("`octet-rank --probe` ", how, "; run `octet doctor` on that machine"));
-}
-
-}  // namespace
-
-GpuOffer FindGpus(const std::filesystem::path& rank_program) {
-  const absl::StatusOr<v1::Probe> probe = RunProbe(rank_program);
+GpuOffer FindGpus() {
+  const absl::StatusOr<v1::Probe> probe = ProbeMachine();
   if (!probe.ok()) return {.problem = Printable(std::string{probe.status().message()})};
   // Later problems tend to follow from the first.
   for (const v1::Component& part : probe->components()) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -16,8 +15,8 @@ struct GpuOffer {
   std::string problem;
 };
 
-// Asks `octet-rank --probe`, so that a broken driver can crash or hang only that process.
-GpuOffer FindGpus(const std::filesystem::path& rank_program);
+// This machine's. A probe that fails becomes the offer's problem.
+GpuOffer FindGpus();
 
 // Offers each GPU `copies` times, as the ordinals from `copies` times its own, each with that share
 // of its memory.

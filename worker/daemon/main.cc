@@ -39,9 +39,9 @@ std::string HostName() {
   return name.data();
 }
 
-absl::StatusOr<GpuOffer> ChooseGpus(const Options& options, const RankSetup& setup) {
+absl::StatusOr<GpuOffer> ChooseGpus(const Options& options) {
   if (options.no_gpus) return GpuOffer{.problem = "started with --no-gpus"};
-  const GpuOffer offer = Multiply(FindGpus(setup.program), options.ranks_per_gpu);
+  const GpuOffer offer = Multiply(FindGpus(), options.ranks_per_gpu);
   return options.gpus.empty() ? offer : Select(offer, options.gpus);
 }
 
@@ -77,7 +77,7 @@ absl::Status Work(const Options& options) {
                          Network::Create(options.interface, options.advertise_address, server));
   OCTET_ASSIGN_OR_RETURN(setup.allowed, AllowedPaths::Create(options.allow_paths));
   OCTET_ASSIGN_OR_RETURN(setup.program, FindSiblingProgram("octet-rank"));
-  OCTET_ASSIGN_OR_RETURN(const GpuOffer offer, ChooseGpus(options, setup));
+  OCTET_ASSIGN_OR_RETURN(const GpuOffer offer, ChooseGpus(options));
 
   // Until here a signal ends the worker at once, and the probe with it.
   BlockStopSignals();

@@ -1,4 +1,4 @@
-#include "client/probe.h"
+#include "common/probe.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -6,10 +6,10 @@
 #include "absl/strings/str_cat.h"
 #include "common/child_process.h"
 
-namespace octet::client {
+namespace octet {
 namespace {
 
-// A driver that has hung must not hang the command that is meant to say so.
+// A driver that has been idle takes some seconds for each GPU.
 constexpr std::chrono::seconds kProbeTimeout{120};
 
 }  // namespace
@@ -26,10 +26,12 @@ absl::StatusOr<v1::Probe> ProbeMachine() {
   v1::Probe probe;
   lseek(answer.get(), 0, SEEK_SET);
   if (exit && exit->status == 0 && probe.ParseFromFileDescriptor(answer.get())) return probe;
+  const std::string how = !exit               ? "hung"
+                          : exit->status != 0 ? exit->ToString()
+                                              : "gave an answer that cannot be read";
   return absl::InternalError(
-      absl::StrCat(rank.string(), " --probe ", exit ? exit->ToString() : "hung",
-                   " and gave no answer; check the driver with nvidia-smi, and the program's "
-                   "libraries with ldd"));
+      absl::StrCat(rank.string(), " --probe ", how,
+                   "; check the driver with nvidia-smi, and the program's libraries with ldd"));
 }
 
-}  // namespace octet::client
+}  // namespace octet
