@@ -9,12 +9,10 @@
 #include "client/interrupt.h"
 #include "client/local_workers.h"
 #include "client/render.h"
+#include "common/task.h"
 
 namespace octet::client {
 namespace {
-
-// A preview and a plan use no device, whichever the spec asks for.
-bool TakesSlots(const v1::Task& task) { return !task.has_preview() && !task.has_plan(); }
 
 // Shows the job's log and its progress until it has ended. `stop` is the cluster's.
 absl::StatusOr<v1::Job> Follow(const Cluster& cluster, const v1::Job& submitted,

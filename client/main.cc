@@ -8,6 +8,7 @@
 #include "client/completion.h"
 #include "client/text.h"
 #include "client/usage_examples.h"
+#include "common/task.h"
 #include "common/version.h"
 
 namespace octet::client {
@@ -51,16 +52,16 @@ class CommandLine {
         ->type_name("CARD");
     plan.add_option("--gpus-per-node", arguments_.gpus_per_node,
                     "Default: those that are here, or up to 8 of a named card")
-        ->check(CLI::Range(1, 1024));
+        ->check(CLI::Range(1, kMaxPlanRanks));
     CLI::App& bench = AddClusterVerb("bench", "Time a job in BF16 and in FP8", Bench);
     AddSpec(bench);
     bench.add_option("--steps", arguments_.steps, "How many to time in each; default: 3")
-        ->check(CLI::Range(1, 10000));
+        ->check(CLI::Range(1, kMaxBenchSteps));
     CLI::App& preview =
         AddClusterVerb("preview", "Show a job's first samples as the model sees them", Preview);
     AddSpec(preview);
     preview.add_option("--samples", arguments_.samples, "How many to show; default: 3")
-        ->check(CLI::Range(1, 10000));
+        ->check(CLI::Range(1, kMaxPreviewSamples));
     AddVerb("import", "Turn Trainer, DeepSpeed and accelerate configs into a job spec", Import)
         .add_option("FILE", arguments_.files, "One config or more, in YAML or JSON")
         ->required();

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/node_name.h"
 #include "common/spec/spec.h"
+#include "common/task.h"
 
 namespace octet::server {
 namespace {

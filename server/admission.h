@@ -12,9 +12,6 @@ namespace octet::server {
 inline constexpr size_t kMaxSpecBytes = 256 << 10;
 inline constexpr size_t kMaxRequestIdBytes = 128;
 inline constexpr size_t kMaxQueuedJobs = 20'000;
-inline constexpr int kMaxPreviewSamples = 1000;
-inline constexpr int kMaxBenchSteps = 10'000;
-inline constexpr int kMaxPlanRanks = 1024;
 inline constexpr int kMaxGpuNameBytes = 64;
 
 // The spec as a job keeps it: checked, with defaults, and with one spelling of `output_dir`. A

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "common/task.h"
+
 namespace octet::server {
 namespace {
 
@@ -37,7 +39,7 @@ std::map<std::string, Vacancy> Vacancies(const State& state) {
   }
   for (const int64_t number : state.jobs.started()) {
     const v1::Job& job = state.jobs.at(number).job();
-    if (!TakesSlots(job)) continue;
+    if (!TakesSlots(job.task())) continue;
     auto found = vacancies.end();
     for (const v1::Placement& placement : job.placements()) {
       if (found == vacancies.end() || found->first != placement.node()) {

@@ -4,6 +4,7 @@
 #include <climits>
 #include <tuple>
 
+#include "common/task.h"
 #include "server/recovery.h"
 
 namespace octet::server {
@@ -16,7 +17,8 @@ std::map<SlotKind, std::vector<Tenant>> FindTenants(const State& state) {
     Tenant tenant{.number = number,
                   .priority = job.spec().resources().priority(),
                   .ending = IsEnding(record)};
-    if (!TakesSlots(job) || (!tenant.ending && !WhyCannotSave(state, record).empty())) continue;
+    if (!TakesSlots(job.task()) || (!tenant.ending && !WhyCannotSave(state, record).empty()))
+      continue;
     // These will not want their slots back.
     if (record.cancelling() || record.interruption() == v1::INTERRUPTION_PAUSE) {
       tenant.priority = INT_MIN;

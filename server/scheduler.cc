@@ -4,6 +4,7 @@
 #include <climits>
 #include <optional>
 
+#include "common/task.h"
 #include "server/demand.h"
 #include "server/preemption.h"
 #include "server/recovery.h"
@@ -46,7 +47,7 @@ class Round {
     for (const int64_t number : state.jobs.started()) {
       const v1::JobRecord& record = state.jobs.at(number);
       lowest_priority_ = std::min(lowest_priority_, record.job().spec().resources().priority());
-      if (TakesSlots(record.job())) continue;
+      if (TakesSlots(record.job().task())) continue;
       const auto node = previews_.find(record.job().placements(0).node());
       if (node != previews_.end()) ++node->second;
     }
@@ -56,7 +57,7 @@ class Round {
   // no later job of its wish would.
   bool Serve(const v1::JobRecord& record) {
     const v1::Job& job = record.job();
-    if (!TakesSlots(job)) return PlacePreview(record);
+    if (!TakesSlots(job.task())) return PlacePreview(record);
     if (IsStarted(job)) {
       Grow(record);
       return true;

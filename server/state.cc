@@ -22,8 +22,6 @@ bool IsFinal(const v1::Job& job) {
 
 bool IsTask(const v1::Job& job) { return job.task().kind_case() != v1::Task::KIND_NOT_SET; }
 
-bool TakesSlots(const v1::Job& job) { return !job.task().has_preview() && !job.task().has_plan(); }
-
 bool IsEnding(const v1::JobRecord& record) {
   return record.stopping() || record.interruption() != v1::INTERRUPTION_UNSPECIFIED;
 }

@@ -22,8 +22,6 @@ bool IsStarted(const v1::Job& job);
 bool IsFinal(const v1::Job& job);
 // A preview, a plan or a benchmark, and not training.
 bool IsTask(const v1::Job& job);
-// All but previews and plans do.
-bool TakesSlots(const v1::Job& job);
 // Of a started job: its ranks have been told to end, with a save or without.
 bool IsEnding(const v1::JobRecord& record);
 // "QUEUED", "RUNNING" and so on.

@@ -6,6 +6,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "common/task.h"
 #include "server/bottleneck.h"
 #include "server/pools.h"
 #include "server/recovery.h"
@@ -83,7 +84,7 @@ std::vector<v1::Node> DescribeNodes(const State& state) {
   for (const int64_t number : state.jobs.started()) {
     const v1::JobRecord& record = state.jobs.at(number);
     const v1::Job& job = record.job();
-    if (!TakesSlots(job)) continue;
+    if (!TakesSlots(job.task())) continue;
     const bool is_requeued =
         !record.cancelling() && (record.interruption() == v1::INTERRUPTION_REQUEUE ||
                                  record.interruption() == v1::INTERRUPTION_GROWTH);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "common/task.h"
 #include "server/recovery.h"
 
 namespace octet::server {
@@ -30,7 +31,7 @@ std::optional<std::string> MissingWorker(const State& state, const v1::Job& job,
   std::optional<std::string> absent;
   std::optional<std::string> unfit;
   for (const auto& [name, node] : state.nodes) {
-    if (TakesSlots(job) && !Offers(node.hello, demand)) {
+    if (TakesSlots(job.task()) && !Offers(node.hello, demand)) {
       if (!node.up() || unfit) continue;
       const std::string lack = !demand.gpu                 ? "started with --cpu-slots 0"
                                : node.hello.gpus().empty() ? node.hello.gpu_problem()
@@ -43,8 +44,9 @@ std::optional<std::string> MissingWorker(const State& state, const v1::Job& job,
     }
   }
   if (!absent && !unfit) return "waiting for a worker: none is connected; start octet-worker";
-  return absl::StrCat("waiting for a ", TakesSlots(job) ? Unit(demand) + Feature(demand) : "worker",
-                      ": ", absent ? *absent : unfit.value_or(""));
+  return absl::StrCat("waiting for a ",
+                      TakesSlots(job.task()) ? Unit(demand) + Feature(demand) : "worker", ": ",
+                      absent ? *absent : unfit.value_or(""));
 }
 
 }  // namespace
@@ -73,7 +75,8 @@ std::string WaitReasons::Obstacle(const v1::JobRecord& record) {
   }
   const Demand demand = DemandOf(job, best_capability_);
   if (auto reason = MissingWorker(state_, job, demand, now_)) return *std::move(reason);
-  if (!TakesSlots(job)) return "waiting for a worker: each is busy with other previews and plans";
+  if (!TakesSlots(job.task()))
+    return "waiting for a worker: each is busy with other previews and plans";
   return MissingSlots(demand);
 }
 

@@ -54,6 +54,13 @@ TEST_F(OctetPreview, GivesIdsAndLabelsAsTransformersTakesThem) {
   EXPECT_THAT(json, HasSubstr(R"({"input_ids":[104,105,256],"labels":[104,105,256])"));
 }
 
+TEST_F(OctetPreview, TakesAsManySamplesAsTheServerDoesAndNamesTheFlagForMore) {
+  EXPECT_EQ(Preview(rows_, {"--samples", "1000"}).status, 0);
+  const Outcome outcome = Preview(rows_, {"--samples", "1001"});
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_THAT(outcome.err, ContainsRegex("--samples.* 1 to 1000;"));
+}
+
 TEST_F(OctetPreview, RefusesABadRowWithItsLine) {
   const Outcome outcome = Preview(rows_ + "{\"body\": 1}\n", {});
   EXPECT_EQ(outcome.status, 2);
