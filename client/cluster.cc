@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "client/exit_status.h"
 #include "client/secret.h"
+#include "common/job_state.h"
 #include "common/rpc/status.h"
 #include "octet/v1/job_service.grpc.pb.h"
 #include "octet/v1/node_service.grpc.pb.h"
@@ -205,7 +205,7 @@ absl::StatusOr<v1::Job> Cluster::Watch(const v1::Job& job, const UpdateFn& on_up
     if (!verdict.ok()) context.TryCancel();
     const absl::Status status = rpc::FromGrpc(stream->Finish());
     const bool has_all_steps = status.ok() || request.after_step() >= latest.step();
-    if (!verdict.ok() || (HasEnded(latest) && has_all_steps)) return absl::OkStatus();
+    if (!verdict.ok() || (IsFinal(latest) && has_all_steps)) return absl::OkStatus();
     return status.ok() ? absl::UnavailableError("the stream ended before the job") : status;
   }));
   OCTET_RETURN_IF_ERROR(verdict);

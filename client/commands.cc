@@ -14,6 +14,7 @@
 #include "client/render.h"
 #include "client/text.h"
 #include "client/watch/dashboard.h"
+#include "common/job_state.h"
 #include "common/spec/json.h"
 #include "common/spec/reader.h"
 
@@ -105,7 +106,7 @@ absl::StatusOr<ExitStatus> Watch(const Arguments& arguments) {
   if (arguments.json || draws) {
     // A script and the curve get every step that the server has, whenever the watch starts.
     job.set_step(0);
-  } else if (!HasEnded(job)) {
+  } else if (!IsFinal(job)) {
     console.Print(RenderLiveLine(job));
   }
   ProgressView view(console);
@@ -145,7 +146,7 @@ absl::StatusOr<ExitStatus> Wait(const Arguments& arguments) {
   Console console;
   OCTET_ASSIGN_OR_RETURN(const Cluster cluster, Connect(arguments, console));
   OCTET_ASSIGN_OR_RETURN(v1::Job job, cluster.Find(arguments.job));
-  if (!HasEnded(job)) {
+  if (!IsFinal(job)) {
     OCTET_ASSIGN_OR_RETURN(job, AwaitEnd(cluster, job, IgnoreUpdate));
   }
   return ReportOutcome(job, arguments.json, console);
@@ -157,7 +158,7 @@ absl::StatusOr<ExitStatus> Cancel(const Arguments& arguments) {
   OCTET_ASSIGN_OR_RETURN(v1::Job job, cluster.Find(arguments.job));
   OCTET_ASSIGN_OR_RETURN(job, cluster.Cancel(job.id()));
   // Once the job has ended, its slots and its output folder are free for the next command.
-  if (!HasEnded(job)) {
+  if (!IsFinal(job)) {
     OCTET_ASSIGN_OR_RETURN(job, AwaitEnd(cluster, job, IgnoreUpdate));
   }
   const char* verdict = job.state() == v1::JOB_STATE_CANCELLED ? " is " : " had already ended: ";

@@ -9,6 +9,7 @@
 #include "client/interrupt.h"
 #include "client/local_workers.h"
 #include "client/render.h"
+#include "common/job_state.h"
 #include "common/task.h"
 
 namespace octet::client {
@@ -70,7 +71,7 @@ absl::StatusOr<v1::Job> SaveAndStop(EmbeddedCluster& embedded, Console& console)
   const v1::ListJobsResponse list = cluster.Jobs().value_or(v1::ListJobsResponse());
   if (list.jobs().empty()) return Interrupted();
   const v1::Job& job = list.jobs(0);
-  if (HasEnded(job)) return job;
+  if (IsFinal(job)) return job;
   return Interrupted(RenderSavedSteps(job) +
                      (job.has_checkpoint() ? "; the same command continues it" : ""));
 }

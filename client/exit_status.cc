@@ -1,5 +1,7 @@
 #include "client/exit_status.h"
 
+#include "common/job_state.h"
+
 namespace octet::client {
 
 ExitStatus ExitStatusOf(const absl::Status& status) {
@@ -13,15 +15,10 @@ ExitStatus ExitStatusOf(const absl::Status& status) {
 }
 
 ExitStatus ExitStatusOf(const v1::Job& job) {
-  if (!HasEnded(job)) return ExitStatus::kUnknown;
+  if (!IsFinal(job)) return ExitStatus::kUnknown;
   if (job.state() == v1::JOB_STATE_SUCCEEDED) return ExitStatus::kDone;
   return job.failure().code() == v1::ERROR_CODE_INVALID_INPUT ? ExitStatus::kBadInput
                                                               : ExitStatus::kFailed;
-}
-
-bool HasEnded(const v1::Job& job) {
-  return job.state() == v1::JOB_STATE_SUCCEEDED || job.state() == v1::JOB_STATE_FAILED ||
-         job.state() == v1::JOB_STATE_CANCELLED;
 }
 
 }  // namespace octet::client

@@ -17,7 +17,4 @@ enum class ExitStatus {
 ExitStatus ExitStatusOf(const absl::Status& status);
 ExitStatus ExitStatusOf(const v1::Job& job);
 
-// Whether the job is in a state that it never leaves.
-bool HasEnded(const v1::Job& job);
-
 }  // namespace octet::client

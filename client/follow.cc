@@ -6,6 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "client/job_json.h"
 #include "client/render.h"
+#include "common/job_state.h"
 
 namespace octet::client {
 
@@ -17,7 +18,7 @@ void ProgressView::Show(const v1::WatchJobResponse& update) {
                                    step.eval_loss()));
   }
   ShowVerdict(update.job());
-  if (!HasEnded(update.job())) console_.ShowLive(RenderLiveLine(update.job()));
+  if (!IsFinal(update.job())) console_.ShowLive(RenderLiveLine(update.job()));
 }
 
 void ProgressView::ShowVerdict(const v1::Job& job) {

@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/text.h"
+#include "common/fp8_capability.h"
 #include "common/spec/json.h"
 
 namespace octet::client {
@@ -196,8 +197,6 @@ std::string RenderDraining(const v1::Node& node) {
 }
 
 std::string RenderProbe(const v1::Probe& probe) {
-  // Ada is the first architecture with FP8 products.
-  constexpr int kFp8Capability = 89;
   std::vector<Row> rows;
   std::string problems;
   for (const v1::Component& part : probe.components()) {

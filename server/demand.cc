@@ -2,12 +2,9 @@
 
 #include <algorithm>
 
+#include "common/fp8_capability.h"
+
 namespace octet::server {
-namespace {
-
-constexpr int kFp8Capability = 89;
-
-}  // namespace
 
 std::optional<int> BestCapability(const State& state, absl::Time now) {
   std::optional<int> best;

@@ -15,11 +15,6 @@ bool IsStarted(const v1::Job& job) {
   return job.state() == v1::JOB_STATE_PREPARING || job.state() == v1::JOB_STATE_RUNNING;
 }
 
-bool IsFinal(const v1::Job& job) {
-  return job.state() == v1::JOB_STATE_SUCCEEDED || job.state() == v1::JOB_STATE_FAILED ||
-         job.state() == v1::JOB_STATE_CANCELLED;
-}
-
 bool IsTask(const v1::Job& job) { return job.task().kind_case() != v1::Task::KIND_NOT_SET; }
 
 bool IsEnding(const v1::JobRecord& record) {

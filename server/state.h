@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "common/job_state.h"
 #include "octet/v1/job_record.pb.h"
 #include "octet/v1/worker_service.pb.h"
 #include "server/rendezvous.h"
@@ -19,7 +20,6 @@ namespace octet::server {
 
 // Preparing or running: the job holds its slots.
 bool IsStarted(const v1::Job& job);
-bool IsFinal(const v1::Job& job);
 // A preview, a plan or a benchmark, and not training.
 bool IsTask(const v1::Job& job);
 // Of a started job: its ranks have been told to end, with a save or without.

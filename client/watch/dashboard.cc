@@ -6,9 +6,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
-#include "client/exit_status.h"
 #include "client/render.h"
 #include "client/text.h"
+#include "common/job_state.h"
 
 namespace octet::client {
 namespace {
@@ -59,8 +59,8 @@ void AddProgress(const v1::Job& job, const Style& style, Page& page) {
   std::string title = absl::StrCat(job.spec().name(), "  ", job.id(), "  ", StateName(job));
   if (job.attempt() > 1) absl::StrAppend(&title, "  attempt ", job.attempt());
   page.AddPainted("job", style.Paint(Style::kBold, FitWidth(PlainText(title), page.room())));
-  if (!HasEnded(job)) page.Add("now", RenderLiveLine(job));
-  if (HasEnded(job)) page.Add("reason", job.reason());
+  if (!IsFinal(job)) page.Add("now", RenderLiveLine(job));
+  if (IsFinal(job)) page.Add("reason", job.reason());
   page.Add("restarted", job.last_failure().message());
   page.Add("not saved", job.checkpoint_problem());
   if (job.plan().total_steps() <= 0) return;

@@ -1,0 +1,8 @@
+#pragma once
+
+namespace octet {
+
+// Compute capability 8.9: Ada is the first architecture with FP8 products.
+inline constexpr int kFp8Capability = 89;
+
+}  // namespace octet
