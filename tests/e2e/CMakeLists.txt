@@ -1,4 +1,6 @@
-octet_test(service_test SOURCES service_test.cc DEPS octet_test_cluster)
+octet_test(service_test
+  SOURCES access_test.cc daemons_test.cc gpu_offer_test.cc jobs_test.cc
+  DEPS octet_test_cluster)
 
 octet_test(monitoring_test
   SOURCES monitoring_test.cc
