@@ -233,7 +233,7 @@ TEST_F(SpecReader, BlamesTheOverrideForItsOwnFault) {
   EXPECT_REFUSED(Load(kRequired + "training: {steps: 1}", {"training.steps=0"}), "--set", "least");
 }
 
-TEST(Examples, AreValidSpecs) {
+TEST(Quickstart, IsAValidSpecThatFindsItsModel) {
   ASSERT_OK_AND_ASSIGN(const auto spec, LoadSpec(testing::SourcePath("examples/quickstart.yaml")));
   EXPECT_TRUE(fs::exists(fs::path(spec.model().path()) / "config.json"));
 }

@@ -12,9 +12,9 @@ namespace {
 
 using ::testing::HasSubstr;
 
-using Access = Service;
+using Guards = Service;
 
-TEST_F(Access, EachTokenOpensOnlyItsOwnSide) {
+TEST_F(Guards, EachTokenOpensOnlyItsOwnSide) {
   unsetenv("OCTET_TOKEN");
   const std::string clients = scratch().Write("clients", "for-clients\n");
   const std::string workers = scratch().Write("workers", "for-workers\n");
@@ -50,7 +50,7 @@ grpc::StatusCode CallEmpty(const rpc::ConnectionOptions& options, const std::str
   return code.get_future().get();
 }
 
-TEST_F(Access, EveryCallOfTheClientApiNeedsTheClientsToken) {
+TEST_F(Guards, EveryCallOfTheClientApiNeedsTheClientsToken) {
   unsetenv("OCTET_TOKEN");
   const std::string workers = scratch().Write("workers", "for-workers");
   StartServer(
@@ -67,7 +67,7 @@ TEST_F(Access, EveryCallOfTheClientApiNeedsTheClientsToken) {
   }
 }
 
-TEST_F(Access, RunsAJobOverTlsAndRefusesPlainText) {
+TEST_F(Guards, RunsAJobOverTlsAndRefusesPlainText) {
   const auto openssl = FindTool("openssl");
   if (!openssl) GTEST_SKIP() << "openssl is not on PATH";
   const Outcome made =
@@ -82,7 +82,7 @@ TEST_F(Access, RunsAJobOverTlsAndRefusesPlainText) {
   EXPECT_EQ(RunToEnd("").state(), v1::JOB_STATE_SUCCEEDED);
 }
 
-TEST_F(Access, AJobOutsideTheAllowedFoldersNeverStarts) {
+TEST_F(Guards, AJobOutsideTheAllowedFoldersNeverStarts) {
   StartServer();
   StartWorker("node", {"--allow-path", scratch().path()});
   const ScratchFolder elsewhere;

@@ -1,1 +1,1 @@
-octet_test(daemon_test SOURCES daemon_test.cc DEPS octet_agent)
+octet_test(daemon_test SOURCES allowed_paths_test.cc outbox_test.cc DEPS octet_agent)
