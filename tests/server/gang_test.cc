@@ -1,7 +1,6 @@
 #include "server/gang.h"
 
 #include "absl/strings/str_cat.h"
-#include "server/scheduler.h"
 #include "tests/server/scenario.h"
 
 namespace octet::server {
@@ -11,106 +10,13 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::StartsWith;
 
-std::string Ranks(int count, int priority = 0) {
-  return absl::StrCat("resources { ranks: ", count, " priority: ", priority, " }");
-}
-
-class Placing : public Scenario {
- protected:
-  Effects SubmitTask(const std::string& id, const std::string& task) {
-    return Do(Submitted{Spec("shared", Ranks(8)), "", id, Parse<v1::Task>(task)});
-  }
-};
-
-TEST_F(Placing, AGangTakesTheFewestAndFullestNodesInEvenShares) {
-  Connect("a", "cpu_slots: 4");
-  Connect("b", "cpu_slots: 2");
-  Connect("c", "cpu_slots: 4");
-  Connect("d", "cpu_slots: 1");
-  Submit("two", Ranks(2));
-  EXPECT_EQ(Nodes("two"), "bb");
-  Submit("six", Ranks(6));
-  EXPECT_EQ(Nodes("six"), "aaaccc");
-  EXPECT_THAT(Submit("four", Ranks(4)).commands, IsEmpty());
-  EXPECT_THAT(Job("four").reason(), HasSubstr("4 CPU slots: 3 of 11 are free"));
-}
-
-TEST_F(Placing, AGangMixesNeitherGpuModelsNorVersionsNorLoopback) {
-  Connect("a", "version: '1' gpus { name: 'H100' }");
-  Connect("b", "version: '1' gpus { name: 'A100' }");
-  Connect("c", "version: '2' gpus { name: 'H100' }");
-  Connect("d", "version: '1' gpus { name: 'H100' } loopback: true");
-  Submit("job", Ranks(2));
-  EXPECT_THAT(Job("job").reason(), HasSubstr("only 1 of 4 can work together"));
-  Connect("e", "version: '1' gpus { name: 'H100' }");
-  EXPECT_EQ(Nodes("job"), "ae");
-}
-
-TEST_F(Placing, HigherPriorityGoesFirstAndIsNeverOvertaken) {
-  Submit("low", Ranks(1, -1));
-  Submit("first");
-  Submit("high", Ranks(2, 1));
-  Submit("top", Ranks(1, 2));
-  Connect("n", "cpu_slots: 2");
-  EXPECT_EQ(Nodes("top"), "n");
-  EXPECT_THAT(Job("first").reason(), HasSubstr("are kept for"));
-  Report("n", "top", 1, {kSuccess});
-  EXPECT_EQ(Nodes("high"), "nn");
-}
-
-TEST_F(Placing, SmallJobsOvertakeALargeOneOnlyWithinTheWindow) {
-  Connect("n", "cpu_slots: 2");
-  Submit("running");
-  Submit("too-large", Ranks(3));
-  Submit("large", Ranks(2));
-  Submit("early");
-  EXPECT_EQ(Nodes("early"), "n");
-  Pass(kBackfillWindow);
-  Submit("late");
-  Report("n", "early", 1, {kSuccess});
-  EXPECT_EQ(Nodes("late"), "");
-  Report("n", "running", 1, {kSuccess});
-  EXPECT_EQ(Nodes("large"), "nn");
-  EXPECT_THAT(Job("too-large").reason(), HasSubstr("lower resources.ranks"));
-}
-
-TEST_F(Placing, APreviewTakesNoSlotABenchmarkOneAndNeitherTheFolder) {
-  Connect("n", "cpu_slots: 2");
-  Submit("shared");
-  SubmitTask("preview", "preview { samples: 3 }");
-  SubmitTask("bench", "bench { steps: 3 }");
-  SubmitTask("second", "bench { steps: 3 }");
-  EXPECT_EQ(Nodes("preview") + Nodes("bench") + "|" + Nodes("second"), "nn|");
-  EXPECT_EQ(PageOfJobs(state_, {}, now_).value().jobs_size(), 1);
-
-  Report("n", "preview", 1, {"event { result { preview { notices: 'seen' } } }"});
-  EXPECT_EQ(Job("preview").preview().notices(0), "seen");
-  EXPECT_NE(state_.jobs.FindByFolder("/runs/shared"), nullptr);
-  Pass(kTaskLinger);
-  EXPECT_EQ(state_.jobs.Find("preview"), nullptr);
-  EXPECT_REFUSED(Try(Submitted{Spec("x"), "", "x", Parse<v1::Task>("preview {}")}), "samples");
-}
-
-TEST_F(Placing, APlanRunsOnAWorkerWithNoSlotAndKeepsItsAnswer) {
-  Connect("n", "cpu_slots: 0");
-  SubmitTask("plan", "plan { gpu: 'h100-80gb' ranks: 1024 }");
-  Report("n", "plan", 1, {"event { result { plan { parameters: 7 } } }"});
-  EXPECT_EQ(Job("plan").dry_run().parameters(), 7);
-  const auto submit = [&](const std::string& plan) {
-    return Try(Submitted{Spec("x"), "", "x", Parse<v1::Task>("plan { " + plan + " }")});
-  };
-  EXPECT_REFUSED(submit("ranks: 1025"), "ranks");
-  EXPECT_REFUSED(submit("gpus_per_node: -1"), "gpus_per_node");
-  EXPECT_REFUSED(submit("gpu: '" + std::string(65, 'x') + "'"), "gpu");
-}
-
 // Ranks 0 and 1 run on `a`, and 2 and 3 on `b`.
 class Gang : public Scenario {
  protected:
   Gang() {
     Connect("a", "cpu_slots: 2");
     Connect("b", "cpu_slots: 2");
-    Submit("job", Ranks(4));
+    Submit("job", "resources { ranks: 4 }");
   }
 
   static std::string NodeOf(int rank) { return rank < 2 ? "a" : "b"; }

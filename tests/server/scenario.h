@@ -1,7 +1,5 @@
 #pragma once
 
-#include <google/protobuf/text_format.h>
-
 #include <string>
 #include <vector>
 
@@ -10,23 +8,20 @@
 #include "server/store.h"
 #include "server/views.h"
 #include "tests/testing/fixtures.h"
+#include "tests/testing/messages.h"
 
 namespace octet::server {
 
-template <typename Message>
-Message Parse(const std::string& text) {
-  Message message;
-  EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &message)) << text;
-  return message;
-}
+using testing::Parse;
 
 // A spec that writes to /runs/`folder`, with `more` in text format. Unless that says otherwise, the
 // job's first failure is final.
 inline v1::JobSpec Spec(const std::string& folder, const std::string& more = "") {
-  auto spec = Parse<v1::JobSpec>("resources { max_restarts: 0 }");
-  spec.MergeFrom(Parse<v1::JobSpec>("output_dir: '/runs/" + folder +
-                                    "' model { path: '/model' } data { train: '/data' } " + more));
-  return spec;
+  return Parse(
+      more,
+      Parse<v1::JobSpec>(
+          "output_dir: '/runs/" + folder +
+          "' model { path: '/model' } data { train: '/data' } resources { max_restarts: 0 }"));
 }
 
 // The commands that start, save and end ranks.
@@ -54,6 +49,12 @@ class Scenario : public ::testing::Test {
  protected:
   static constexpr absl::Duration kGrace = absl::Seconds(30);
   static constexpr char kSuccess[] = "event { result { summary: 'done' } }";
+  static constexpr char kDied[] =
+      "event { result { failure { code: ERROR_CODE_RANK_DIED message: 'the rank crashed' } } }";
+
+  static std::string Saved(int step) {
+    return absl::StrCat("event { checkpoint { step: ", step, " } }");
+  }
 
   absl::StatusOr<Effects> Try(const Event& event) { return Apply(state_, event, now_); }
 
@@ -70,11 +71,16 @@ class Scenario : public ::testing::Test {
     return Do(Submitted{.spec = Spec(id, more), .job_id = id});
   }
 
+  // A job that may restart, with those `resources`.
+  Effects SubmitWith(const std::string& id, const std::string& resources) {
+    return Submit(id, "resources { max_restarts: 5 " + resources + " }");
+  }
+
   Effects Connect(const std::string& name, const std::string& more = "cpu_slots: 1",
                   const std::string& instance = "first") {
-    auto hello = Parse<v1::Hello>("name: '" + name + "' instance: '" + instance + "' " + more);
-    hello.set_supports_recovery(!more.ends_with("supports_recovery: false"));
-    return Do(WorkerConnected{hello});
+    const auto hello = Parse<v1::Hello>("name: '" + name + "' instance: '" + instance +
+                                        "' supports_recovery: true");
+    return Do(WorkerConnected{Parse(more, hello)});
   }
 
   // The reports are numbered from `first`.
@@ -88,6 +94,21 @@ class Scenario : public ::testing::Test {
       (*batch.add_reports() = Parse<v1::Report>(text)).set_sequence(first++);
     }
     return Do(WorkerReported{node, batch});
+  }
+
+  // From that rank of the job's present attempt.
+  Effects Say(const std::string& id, const std::vector<std::string>& reports, int rank = 0) {
+    const v1::Job job = Job(id);
+    const int64_t sequence = state_.jobs.Find(id)->ranks(rank).sequence();
+    return Report(job.placements(rank).node(), id, sequence + 1, reports, job.attempt(), rank);
+  }
+
+  // Every rank that still runs ends so.
+  void End(const std::string& id, const std::string& result) {
+    const v1::JobRecord record = *state_.jobs.Find(id);
+    for (int rank = 0; rank < record.ranks_size(); ++rank) {
+      if (!record.ranks(rank).ended()) Say(id, {result}, rank);
+    }
   }
 
   Effects Pass(absl::Duration time) {
