@@ -35,9 +35,9 @@ TEST(OctetBench, SaysWhyAFormatCannotRun) {
 TEST(OctetBench, TrainsTheSameStepsInBothFormatsAndWritesNothing) {
   const testing::ScratchFolder scratch;
   const std::filesystem::path output = scratch.path() / "out";
-  const testing::Outcome outcome =
-      testing::Invocation({"bench", testing::SourcePath("tests/golden/qwen2/job.yaml"), "--json",
-                           "--steps", "2", "--set", "output_dir=" + output.string()})
+  const Outcome outcome =
+      Invocation({"bench", testing::SourcePath("tests/golden/qwen2/job.yaml"), "--json", "--steps",
+                  "2", "--set", "output_dir=" + output.string()})
           .Finish();
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   const nlohmann::json runs = nlohmann::json::parse(outcome.out)["runs"];

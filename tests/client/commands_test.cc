@@ -17,9 +17,7 @@ namespace {
 
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-using testing::Invocation;
 using ::testing::Not;
-using testing::Outcome;
 
 const grpc::Status kBroken(grpc::StatusCode::UNAVAILABLE, "the connection broke");
 

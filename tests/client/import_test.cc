@@ -10,9 +10,7 @@ namespace octet::client {
 namespace {
 
 using ::testing::HasSubstr;
-using testing::Invocation;
 using ::testing::Not;
-using testing::Outcome;
 
 class OctetImport : public ::testing::Test {
  protected:

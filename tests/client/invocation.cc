@@ -3,7 +3,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-namespace octet::testing {
+#include "tests/testing/programs.h"
+
+namespace octet::client {
 
 Invocation::Invocation(std::vector<std::string> arguments, Environment environment) {
   environment.try_emplace("OCTET_SERVER", std::nullopt);
@@ -13,7 +15,7 @@ Invocation::Invocation(std::vector<std::string> arguments, Environment environme
   const Descriptor out = Descriptor::Open(scratch_.path() / "out", O_WRONLY | O_CREAT).value();
   Pipe errors = Pipe::Create().value();
   process_ = ChildProcess::Spawn(
-                 {.program = FindSiblingProgram("../../bin/octet").value(),
+                 {.program = testing::BuiltProgram("octet"),
                   .arguments = std::move(arguments),
                   .descriptors = {{STDOUT_FILENO, out.get()}, {STDERR_FILENO, errors.write.get()}},
                   .environment = std::move(environment)})
@@ -36,4 +38,4 @@ Outcome Invocation::Finish() {
   return {.status = status, .out = ReadFile(scratch_.path() / "out").value(), .err = errors_};
 }
 
-}  // namespace octet::testing
+}  // namespace octet::client

@@ -9,7 +9,7 @@
 #include "common/child_process.h"
 #include "tests/testing/fixtures.h"
 
-namespace octet::testing {
+namespace octet::client {
 
 struct Outcome {
   int status = 0;
@@ -30,11 +30,11 @@ class Invocation {
   Outcome Finish();
 
  private:
-  ScratchFolder scratch_;
+  testing::ScratchFolder scratch_;
   Descriptor error_pipe_;
   std::optional<LineReader> error_lines_;
   std::string errors_;
   std::unique_ptr<ChildProcess> process_;
 };
 
-}  // namespace octet::testing
+}  // namespace octet::client

@@ -10,13 +10,12 @@ namespace {
 
 using nlohmann::json;
 using ::testing::HasSubstr;
-using testing::Outcome;
 
 class OctetPlan : public ::testing::Test {
  protected:
   Outcome Octet(const std::string& verb, const std::string& spec, std::vector<std::string> flags) {
     flags.insert(flags.begin(), {verb, scratch_.Write("job.yaml", "output_dir: out\n" + spec)});
-    return testing::Invocation(flags, {{"CUDA_VISIBLE_DEVICES", ""}}).Finish();
+    return Invocation(flags, {{"CUDA_VISIBLE_DEVICES", ""}}).Finish();
   }
 
   // It has no weights.

@@ -8,7 +8,6 @@ namespace {
 
 using ::testing::ContainsRegex;
 using ::testing::HasSubstr;
-using testing::Outcome;
 
 class OctetPreview : public ::testing::Test {
  protected:
@@ -20,7 +19,7 @@ class OctetPreview : public ::testing::Test {
                              "}\ndata: {train: rows.jsonl, seq_len: 5, eval_fraction: 0.5}\n"
                              "resources: {device: cuda}\n";
     arguments.insert(arguments.begin(), {"preview", scratch_.Write("job.yaml", spec)});
-    return testing::Invocation(arguments, {{"CUDA_VISIBLE_DEVICES", ""}}).Finish();
+    return Invocation(arguments, {{"CUDA_VISIBLE_DEVICES", ""}}).Finish();
   }
 
   testing::ScratchFolder scratch_;

@@ -15,9 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-using testing::Invocation;
 using ::testing::Not;
-using testing::Outcome;
 
 class OctetRun : public ::testing::Test {
  protected:
