@@ -43,6 +43,8 @@ class PlantedBug(unittest.TestCase):
 class Scenario(unittest.TestCase):
     def setUp(self):
         self.cluster = self.enterContext(Cluster(["--worker-grace", "1"]))
+        # unittest tells the context of no failure. CTest shows the output only after one.
+        self.addCleanup(self.cluster.print_logs)
 
     def trains_on(self, job_id, nodes):
         """Returns the job once it has made a few steps on just those nodes."""

@@ -86,10 +86,13 @@ class Cluster:
         for link in self.links.values():
             link.close()
         if kind is not None:
-            for log in sorted(self.folder.glob("*.log")):
-                print(f"--- {log.name}", *log.read_text().splitlines()[-25:], sep="\n")
+            self.print_logs()
         until(lambda: not children(os.getpid()), "the ranks to end with their workers")
         self._scratch.cleanup()
+
+    def print_logs(self):
+        for log in sorted(self.folder.glob("*.log")):
+            print(f"--- {log.name}", *log.read_text().splitlines()[-25:], sep="\n")
 
     def _launch(self, program, name, flags, **options):
         with (self.folder / f"{name}.log").open("a") as log:
