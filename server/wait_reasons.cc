@@ -75,8 +75,9 @@ std::string WaitReasons::Obstacle(const v1::JobRecord& record) {
   }
   const Demand demand = DemandOf(job, best_capability_);
   if (auto reason = MissingWorker(state_, job, demand, now_)) return *std::move(reason);
-  if (!TakesSlots(job.task()))
+  if (!TakesSlots(job.task())) {
     return "waiting for a worker: each is busy with other previews and plans";
+  }
   return MissingSlots(demand);
 }
 

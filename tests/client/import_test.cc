@@ -1,10 +1,9 @@
 // `octet import`, and `octet run` on what it prints.
 
-#include <google/protobuf/text_format.h>
-
 #include "client/import/keys.h"
 #include "common/spec/reader.h"
 #include "tests/client/invocation.h"
+#include "tests/testing/messages.h"
 
 namespace octet::client {
 namespace {
@@ -28,8 +27,7 @@ class OctetImport : public ::testing::Test {
     ASSERT_OK_AND_ASSIGN(v1::JobSpec spec,
                          LoadSpec(scratch_.Write("job.yaml", outcome.out),
                                   {"model.path=/m", "data.train=/d", "output_dir=/o"}));
-    v1::JobSpec wanted;
-    ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(expected, &wanted));
+    auto wanted = testing::Parse<v1::JobSpec>(expected);
     wanted.set_output_dir("/o");
     wanted.mutable_model()->set_path("/m");
     wanted.mutable_data()->add_train("/d");

@@ -1,10 +1,9 @@
 #include "common/spec/spec.h"
 
-#include <google/protobuf/text_format.h>
-
 #include "common/spec/json.h"
 #include "octet/v1/report.pb.h"
 #include "tests/testing/fixtures.h"
+#include "tests/testing/messages.h"
 
 namespace octet {
 namespace {
@@ -18,8 +17,7 @@ v1::JobSpec Spec(const std::string& changes = "") {
   spec.set_output_dir("/runs/first");
   spec.mutable_model()->set_path("/models/tiny");
   spec.mutable_data()->add_train("/data/a.txt");
-  EXPECT_TRUE(google::protobuf::TextFormat::MergeFromString(changes, &spec)) << changes;
-  return spec;
+  return testing::Parse(changes, spec);
 }
 
 TEST(SpecValidation, NeedsOnlyAModelDataAndAnOutputFolder) {

@@ -17,11 +17,10 @@ using testing::Parse;
 // A spec that writes to /runs/`folder`, with `more` in text format. Unless that says otherwise, the
 // job's first failure is final.
 inline v1::JobSpec Spec(const std::string& folder, const std::string& more = "") {
-  return Parse(
-      more,
-      Parse<v1::JobSpec>(
-          "output_dir: '/runs/" + folder +
-          "' model { path: '/model' } data { train: '/data' } resources { max_restarts: 0 }"));
+  auto spec = Parse<v1::JobSpec>(
+      "model { path: '/model' } data { train: '/data' } resources { max_restarts: 0 }");
+  spec.set_output_dir("/runs/" + folder);
+  return Parse(more, spec);
 }
 
 // The commands that start, save and end ranks.
