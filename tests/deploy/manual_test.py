@@ -1,4 +1,4 @@
-"""The manual keeps up with the spec, the metrics and the command line."""
+"""The manual keeps up with the spec, the metrics, the command line and the checkout."""
 
 import re
 import unittest
@@ -6,6 +6,7 @@ import unittest
 from rig import ROOT, Case
 
 PAGES = [ROOT / "README.md", ROOT / "THIRD-PARTY.md", *sorted((ROOT / "docs").glob("*.md"))]
+FOLDERS = "client|cmake|common|deploy|docs|examples|kernels|proto|scripts|server|tests|worker"
 
 
 def spec_fields():
@@ -82,6 +83,19 @@ class Manual(Case):
         for verb in verbs:
             self.assertTrue(re.search(rf"^\|[^|]*`(octet )?{verb}\b", page, re.M), verb)
             self.assertIn(f"Examples:\n  octet {verb} ", self.call("octet", verb, "--help"))
+
+    def test_every_flag_of_the_daemons_has_a_row_and_every_row_a_flag(self):
+        parts = (ROOT / "docs/operations.md").read_text().split("\n## ")
+        for program, heading in [("octet-server", "The server"), ("octet-worker", "Workers")]:
+            (part,) = (part for part in parts if part.startswith(f"{heading}\n"))
+            documented = re.findall(r"--[\w-]+", " ".join(re.findall(r"^\| `[^|]*", part, re.M)))
+            offered = re.findall(r"^  (--[\w-]+)", self.call(program, "--help"), re.M)
+            self.assertEqual(set(documented), set(offered) - {"--version"}, program)
+
+    def test_every_path_in_the_checkout_that_is_named_exists(self):
+        for page in PAGES:
+            for path in re.findall(rf"(?<![\w/.-])(?:{FOLDERS})/[\w/.-]*\w", page.read_text()):
+                self.assertTrue((ROOT / path).exists(), f"{page.name}: {path}")
 
     def test_every_link_leads_somewhere(self):
         for page in PAGES:
