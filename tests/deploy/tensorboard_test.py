@@ -17,6 +17,14 @@ class EventFiles(Case):
 
         return EventAccumulator(str(self.scratch / "run/tensorboard"), {"scalars": 0})
 
+    def train_until(self, step):
+        """The job is too long to finish, so it is always stopped. Returns its last step."""
+        fields = {"training.steps": 1_000_000, "eval.every_steps": 10, "checkpoint.every_steps": 7}
+        job = self.submit(fields)
+        self.eventually(lambda: len(read_steps(self.scratch / "run")) >= step, f"step {step}")
+        self.call("octet", "cancel", job)
+        return read_steps(self.scratch / "run")[-1]["step"]
+
     def expect_the_metrics(self, reader, steps):
         lines = read_steps(self.scratch / "run")
         self.assertEqual([line["step"] for line in lines], list(range(1, steps + 1)))
@@ -30,22 +38,17 @@ class EventFiles(Case):
 
     def test_each_step_is_read_once_after_a_restart(self):
         self.start_cluster()
-        fields = {"training.steps": 200, "eval.every_steps": 20, "checkpoint.every_steps": 7}
-        job = self.submit(fields)
-        self.eventually(lambda: len(read_steps(self.scratch / "run")) >= 17, "some steps")
-        self.call("octet", "cancel", job)
-        if len(read_steps(self.scratch / "run")) == 200:
-            self.skipTest("the job ended before it could be stopped")
+        steps = self.train_until(17)
         open_tensorboard = self.reader().Reload()
         (first_file,) = (self.scratch / "run/tensorboard").iterdir()
         first_events = first_file.read_bytes()
         superseded = os.open(first_file, os.O_WRONLY | os.O_APPEND)
         self.addCleanup(os.close, superseded)
 
-        self.call("octet", "wait", self.submit(fields))
+        steps = self.train_until(steps + 17)
         os.write(superseded, first_events)
-        self.expect_the_metrics(self.reader(), 200)
-        self.expect_the_metrics(open_tensorboard, 200)
+        self.expect_the_metrics(self.reader(), steps)
+        self.expect_the_metrics(open_tensorboard, steps)
 
 
 if __name__ == "__main__":
