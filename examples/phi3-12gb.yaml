@@ -1,5 +1,5 @@
 # Fine-tunes all 3.8 billion parameters of Phi-3-mini on one GPU of 12 GB. Only the limit is named:
-# `octet plan` shows what `auto` recomputes, offloads or stores in 8 bits to stay under it.
+# `octet plan` shows what `auto` recomputes, offloads or stores in fewer bits to stay under it.
 name: phi3-12gb
 output_dir: ../runs/phi3-12gb
 model:

@@ -4,7 +4,7 @@
 #   sbatch --nodes 10 --gpus-per-node 8 --cpus-per-task 64 octet.sbatch job.yaml [--set FIELD=VALUE]...
 #
 # The same command resumes a job that was cancelled. Five minutes before the time limit the job
-# saves and goes back into Slurm's queue. `octet` must be on PATH on every node, and
+# saves and goes back into Slurm's queue. Octet's programs must be on PATH on every node, and
 # OCTET_WORKER_FLAGS may add flags such as `--interface ib0`.
 #
 #SBATCH --job-name=octet

@@ -51,17 +51,14 @@ class Containers(Case):
 
     def test_kubernetes_takes_the_manifests(self):
         apply = [*self.start_api_server(), "apply", "--validate=strict", "--warnings-as-errors"]
-        made = json.loads(self.call(*apply, "-k", ROOT / "deploy/kubernetes", "-o", "json"))[
-            "items"
-        ]
+        folder = ROOT / "deploy/kubernetes"
+        made = json.loads(self.call(*apply, "-k", folder, "-o", "json"))["items"]
         pods = [item["spec"]["template"]["spec"] for item in made if item["kind"].endswith("Set")]
         self.assertEqual(len(pods), 2)
         for pod in pods:
             self.expect_known_flags(pod["containers"][0]["command"])
 
-        misspelt = (
-            (ROOT / "deploy/kubernetes/server.yaml").read_text().replace("replicas", "copies")
-        )
+        misspelt = (folder / "server.yaml").read_text().replace("replicas", "copies")
         self.call(*apply, "--namespace=octet", "-f", "-", input=misspelt, status=1)
 
     def test_compose_takes_its_file(self):
