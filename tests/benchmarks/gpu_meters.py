@@ -2,8 +2,12 @@
 
 import contextlib
 import ctypes
+import sys
 import time
 from pathlib import Path
+
+sys.path.append(str(Path(__file__).parent / "../testing"))
+from observe import family
 
 
 class DeviceMemory:
@@ -29,14 +33,11 @@ class DeviceMemory:
 def resident_peak(pid: int) -> int:
     """The sum of the largest resident sizes of a process and its descendants, in bytes."""
     peak = 0
-    with contextlib.suppress(OSError):
-        for line in Path(f"/proc/{pid}/status").read_text().splitlines():
-            if line.startswith("VmHWM:"):
-                peak += int(line.split()[1]) << 10
-        for status in Path("/proc").glob("[0-9]*/stat"):
-            with contextlib.suppress(OSError):
-                if int(status.read_text().rpartition(")")[2].split()[1]) == pid:
-                    peak += resident_peak(int(status.parent.name))
+    for member in family(pid):
+        with contextlib.suppress(OSError):
+            for line in Path(f"/proc/{member}/status").read_text().splitlines():
+                if line.startswith("VmHWM:"):
+                    peak += int(line.split()[1]) << 10
     return peak
 
 

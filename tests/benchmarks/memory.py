@@ -21,6 +21,9 @@ from typing import Any
 
 from gpu_meters import DeviceMemory, outward_bytes_per_second, resident_peak
 
+sys.path.append(str(Path(__file__).parent / "../testing"))
+from observe import read_steps
+
 GIB = 1 << 30
 Settings = dict[str, Any]
 STORAGE = ["precision.weights", "precision.gradients", "precision.moments"]
@@ -89,8 +92,7 @@ class Bench:
             answer, log = out.read(), err.read()
         if process.returncode != 0:
             sys.exit(f"{name} failed:\n{log[-2000:]}")
-        lines = (output / "metrics.jsonl").read_text().splitlines()
-        run = Run([json.loads(line) for line in lines], plan, peak, log)
+        run = Run(read_steps(output), plan, peak, log)
         if not name:
             return run
         job = json.loads(answer)

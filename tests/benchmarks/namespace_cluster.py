@@ -12,6 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+sys.path.append(str(Path(__file__).parent / "../testing"))
+from observe import read_steps
+
 ADDRESSES = {"a": "10.0.0.1", "b": "10.0.0.2"}
 CONNECTION = [f"--server={ADDRESSES['a']}:7470", "--insecure"]
 LINK = "veth0"
@@ -102,7 +105,7 @@ class Cluster:
         sent = self.sent_bytes() - before
         return Job(
             json.loads(self.octet("status", job, "--json")),
-            [json.loads(line) for line in (output / "metrics.jsonl").read_text().splitlines()],
+            read_steps(output),
             [x for x in call(*inside("a"), sys.executable, "-c", SCRAPE).splitlines() if job in x],
             sent,
         )

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "fault"))
-from real_cluster import Cluster, read_steps, signal_child, until  # noqa: E402
+from real_cluster import Cluster, read_steps, signal_child, until
 
 ROUNDS = 3
 SERVER_OUTAGE_SECONDS = 5

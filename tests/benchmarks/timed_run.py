@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+sys.path.append(str(Path(__file__).parent / "../testing"))
+from observe import read_steps
+
 # The first step measures FP8 scales and picks algorithms, and the card's clock settles in the next.
 WARM_UP_STEPS = 2
 
@@ -40,10 +43,9 @@ def timed_run(octet: Path, spec: dict[str, Any], steps: int) -> Run:
         training = spec["training"] | {"steps": 1000}
         own = {"output_dir": str(output), "training": training, "checkpoint": {"every_steps": 0}}
         job.write_text(json.dumps(spec | own))
-        metrics = output / "metrics.jsonl"
         started = time.monotonic()
         first_report = 0.0
-        lines: list[str] = []
+        lines: list[dict[str, Any]] = []
         with log.open("w") as sink:
             process = subprocess.Popen([octet, "run", job], stdout=sink, stderr=sink)
         try:
@@ -51,11 +53,11 @@ def timed_run(octet: Path, spec: dict[str, Any], steps: int) -> Run:
                 if process.poll() is not None:
                     sys.exit(f"octet run ended early:\n{log.read_text()}")
                 time.sleep(0.02)
-                lines = metrics.read_text().split("\n")[:-1] if metrics.exists() else []
+                lines = read_steps(output)
                 if lines and not first_report:
                     first_report = time.monotonic() - started
         finally:
             process.send_signal(signal.SIGINT)
             process.wait()
-        timed = [json.loads(line) for line in lines[WARM_UP_STEPS:]]
-        return Run(timed, json.loads((output / "job.json").read_text()), first_report)
+        resolved = json.loads((output / "job.json").read_text())
+        return Run(lines[WARM_UP_STEPS:], resolved, first_report)

@@ -13,8 +13,8 @@ import unittest
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "fault"))
-from real_cluster import PROGRAMS, ROOT, until  # noqa: E402
-from real_cluster import read_steps as read_steps  # noqa: E402
+from real_cluster import PROGRAMS, ROOT, until
+from real_cluster import read_steps as read_steps
 
 BIN = PROGRAMS.resolve()
 BUILD = BIN.parent

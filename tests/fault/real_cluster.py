@@ -7,11 +7,16 @@ import os
 import random
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 from proxy import Proxy
+
+sys.path.append(str(Path(__file__).parent / "../testing"))
+from observe import children
+from observe import read_steps as read_steps
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = Path(os.environ.get("OCTET_BUILD", ROOT / "build")) / "bin"
@@ -29,17 +34,6 @@ def until(condition, what, patience=180):
     return value
 
 
-def children(parent):
-    """Those that have not ended."""
-    found = []
-    for path in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):
-            state, own_parent = path.read_text().rpartition(")")[2].split()[:2]
-            if int(own_parent) == parent and state != "Z":
-                found.append(int(path.parent.name))
-    return sorted(found)
-
-
 def signal_child(parent, child, number):
     """Does nothing if that process has ended, also if another has its id by now."""
     with contextlib.suppress(ProcessLookupError):
@@ -49,15 +43,6 @@ def signal_child(parent, child, number):
                 signal.pidfd_send_signal(handle, number)
         finally:
             os.close(handle)
-
-
-def read_steps(folder):
-    """The whole lines of metrics.jsonl."""
-    with contextlib.suppress(FileNotFoundError):
-        return [
-            json.loads(line) for line in (folder / "metrics.jsonl").read_text().split("\n")[:-1]
-        ]
-    return []
 
 
 class Cluster:

@@ -6,9 +6,12 @@
 #include <vector>
 
 #include "common/status.h"
+#include "tests/testing/bytes.h"
 
 // Each parser of users' files has one target, which libFuzzer and the property tests share.
 namespace octet::fuzz {
+
+using testing::BytesOf;
 
 struct Target {
   // Inputs that the parser accepts, for mutations to start from.
@@ -36,11 +39,5 @@ inline absl::Status Holds(bool holds, const char* property) {
 
 // Replaces the file at `path`, and returns the path.
 std::filesystem::path Put(const std::filesystem::path& path, std::string_view bytes);
-
-// The bytes of `values` as they lie in memory.
-template <typename T>
-std::string BytesOf(const std::vector<T>& values) {
-  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
-}
 
 }  // namespace octet::fuzz

@@ -31,6 +31,9 @@ from typing import Any
 from precision_variants import TRAINING_VARIANTS
 from tokenizers import Tokenizer
 
+sys.path.append(str(Path(__file__).parent / "../testing"))
+from observe import read_steps
+
 BASELINE = "bf16"
 # No single file, such as a generated table, may weigh much in the held-out loss.
 MAX_DOCUMENT_CHARACTERS = 150_000
@@ -127,7 +130,7 @@ def run_job(spec: dict[str, Any], args: argparse.Namespace, scratch: Path) -> li
     if result.returncode != 0:
         print(f"{job} ended with status {result.returncode}:\n{result.stdout[-2000:]}", flush=True)
         return []
-    return [json.loads(line) for line in (output / "metrics.jsonl").read_text().splitlines()]
+    return read_steps(output)
 
 
 def exported_loss(spec: dict[str, Any], args: argparse.Namespace, scratch: Path) -> float | None:

@@ -31,18 +31,12 @@ from typing import Any
 
 from sharding_check import BOUND, write_job
 
+sys.path.append(str(Path(__file__).parent / "../testing"))
+from observe import family, read_steps
+
 LONGEST_STALL = 1.0
 KILL_STEPS = 60
 KILL_INTERVAL = 10
-
-
-def descendants(pid: int) -> list[int]:
-    children = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError):
-            if int(stat.read_text().rpartition(")")[2].split()[1]) == pid:
-                children.append(int(stat.parent.name))
-    return children + [each for child in children for each in descendants(child)]
 
 
 class Job:
@@ -63,9 +57,7 @@ class Job:
     def wait_for(self, what: str, condition: Callable[[], bool]) -> None:
         while True:
             ended = self.process.poll() is not None
-            with contextlib.suppress(FileNotFoundError):
-                text = (self.output / "metrics.jsonl").read_text()
-                self.lines = [json.loads(line) for line in text.split("\n")[:-1]]
+            self.lines = read_steps(self.output)
             for line in self.lines:
                 self.seen.setdefault(line["step"], time.monotonic())
             if condition():
@@ -75,7 +67,7 @@ class Job:
             time.sleep(0.002)
 
     def ranks(self) -> list[int]:
-        pids = descendants(self.process.pid)
+        pids = family(self.process.pid)
         return [pid for pid in pids if Path(f"/proc/{pid}/comm").read_text() == "octet-rank\n"]
 
 
@@ -87,7 +79,7 @@ def running(args: argparse.Namespace, folder: Path, flags: list[str]) -> Iterato
     finally:
         # Any gentler signal would save first.
         if job.process.poll() is None:
-            for pid in [job.process.pid, *descendants(job.process.pid)]:
+            for pid in family(job.process.pid):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
         job.process.wait()

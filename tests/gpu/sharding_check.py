@@ -21,6 +21,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).parent / "../testing"))
+from observe import read_steps
+
 STRATEGIES = (
     "full_shard",
     "no_shard",
@@ -117,7 +120,7 @@ def train(args: argparse.Namespace, folder: Path, run: Run) -> list[float]:
         problem = f"no end in {args.timeout} s"
     if problem:
         raise RuntimeError(f"{problem}: {' '.join(command)}\n{log.read_text(errors='replace')}")
-    steps = [json.loads(line) for line in (output / "metrics.jsonl").read_text().splitlines()]
+    steps = read_steps(output)
     if any(step["skipped"] for step in steps):
         raise RuntimeError(f"a step was not finite: {steps}")
     return [step["loss"] for step in steps] + [steps[-1]["eval_loss"]]

@@ -1,6 +1,7 @@
 #include <random>
 
 #include "common/files.h"
+#include "tests/testing/bytes.h"
 #include "tests/testing/fixtures.h"
 #include "worker/chat/jinja/json.h"
 #include "worker/chat/jinja/template.h"
@@ -8,6 +9,8 @@
 
 namespace octet::jinja {
 namespace {
+
+using testing::Repeated;
 
 Value Golden() {
   return *ParseJson(*ReadFile(testing::SourcePath("tests/worker/chat/golden/snippets.json")));
@@ -17,12 +20,6 @@ absl::StatusOr<Rendering> Render(std::string_view source,
                                  const Value& variables = Value::Dict({}, {})) {
   OCTET_ASSIGN_OR_RETURN(const Template parsed, Template::Parse(source));
   return parsed.Render(variables);
-}
-
-std::string Repeated(const std::string& text, int times) {
-  std::string result;
-  for (int i = 0; i < times; ++i) result += text;
-  return result;
 }
 
 TEST(Jinja, RendersAsTransformersDoes) {

@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "tests/testing/bytes.h"
 #include "tests/worker/data/data_fixture.h"
 
 namespace octet {
@@ -11,15 +12,11 @@ namespace {
 
 namespace fs = std::filesystem;
 using namespace std::string_literals;
+using testing::BytesOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
 using BinaryFiles = DataFixture;
-
-template <typename T>
-std::string Bytes(const std::vector<T>& values) {
-  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
-}
 
 // As Megatron's preprocessing writes it. Type 8 is uint16, and 4 is int32.
 std::string MegatronIndex(char type, const Ids& sizes,
@@ -27,21 +24,21 @@ std::string MegatronIndex(char type, const Ids& sizes,
   std::vector<int64_t> offsets = {0};
   for (const int64_t size : sizes) offsets.push_back(offsets.back() + size * (type == 8 ? 2 : 4));
   offsets.pop_back();
-  return "MMIDIDX\0\0"s + Bytes<int64_t>({1}) + type +
-         Bytes<size_t>({sizes.size(), first_sequences.size()}) + Bytes(sizes) + Bytes(offsets) +
-         Bytes(first_sequences);
+  return "MMIDIDX\0\0"s + BytesOf<int64_t>({1}) + type +
+         BytesOf<size_t>({sizes.size(), first_sequences.size()}) + BytesOf(sizes) +
+         BytesOf(offsets) + BytesOf(first_sequences);
 }
 
 std::string LlmCHeader(int32_t magic, int32_t version, int32_t tokens) {
   Ids words = {magic, version, tokens};
   words.resize(256);
-  return Bytes(words);
+  return BytesOf(words);
 }
 
 TEST_F(BinaryFiles, SplitsMegatronDocumentsWhicheverOfItsFilesIsNamed) {
   settings_.seq_len = 3;
   const fs::path stem = folder_.path() / "set/corpus.v1";
-  folder_.Write("set/corpus.v1.bin", Bytes<int32_t>({1, 2, 3, 4, 128'000, 6, 7, 8, 9, 10}));
+  folder_.Write("set/corpus.v1.bin", BytesOf<int32_t>({1, 2, 3, 4, 128'000, 6, 7, 8, 9, 10}));
   folder_.Write("set/corpus.v1.idx", MegatronIndex(4, {2, 3, 1, 4}, {0, 2, 2, 3, 4}));
   for (const std::string& source : {stem.string(), stem.string() + ".bin", stem.string() + ".idx",
                                     stem.parent_path().string()}) {
@@ -53,22 +50,23 @@ TEST_F(BinaryFiles, SplitsMegatronDocumentsWhicheverOfItsFilesIsNamed) {
                 ElementsAre(HasSubstr("2 empty documents"), HasSubstr("of 1 document")));
   }
   EXPECT_TRUE(fs::is_empty(cache_.path()));
-  EXPECT_REFUSED(Prepare("set/corpus.v1.bin", Bytes<int32_t>({1, 2})), ".idx", "40 bytes", "has 8");
+  EXPECT_REFUSED(Prepare("set/corpus.v1.bin", BytesOf<int32_t>({1, 2})), ".idx", "40 bytes",
+                 "has 8");
   folder_.Write("b.idx", MegatronIndex(4, {2}, {0, 1}));
   EXPECT_REFUSED(PrepareFrom({folder_.path() / "b.idx"}), "b.bin");
-  EXPECT_REFUSED(Prepare("b.bin", Bytes<int32_t>({1, -1})), "b.bin: token 1 (byte 4) has id -1");
+  EXPECT_REFUSED(Prepare("b.bin", BytesOf<int32_t>({1, -1})), "b.bin: token 1 (byte 4) has id -1");
 }
 
 TEST_F(BinaryFiles, ReadsLlmCAndNanoGptFilesAtTheirOwnWidth) {
   settings_.seq_len = 2;
-  const std::string narrow = Bytes<uint16_t>({5, 50'256, 7, 8});
-  const std::string wide = Bytes<int32_t>({5, 128'000, 7, 8});
+  const std::string narrow = BytesOf<uint16_t>({5, 50'256, 7, 8});
+  const std::string wide = BytesOf<int32_t>({5, 128'000, 7, 8});
   const std::vector<std::pair<std::string, int32_t>> files = {
       {LlmCHeader(20240520, 1, 4) + narrow, 50'256},
       {LlmCHeader(20240801, 7, 4) + wide, 128'000},
       {narrow, 50'256},
       {wide, 128'000},
-      {Bytes<int64_t>({5, 128'000, 7, 8}), 128'000}};
+      {BytesOf<int64_t>({5, 128'000, 7, 8}), 128'000}};
   for (const auto& [bytes, large] : files) {
     ASSERT_OK_AND_ASSIGN(const auto data,
                          PrepareFrom({folder_.Write("a.bin", bytes), folder_.Write("b.txt", "b")}));
@@ -86,7 +84,7 @@ TEST_F(BinaryFiles, ReadsLlmCAndNanoGptFilesAtTheirOwnWidth) {
 TEST_F(BinaryFiles, ReadsAndChecksTokenFilesPastFourGibibytes) {
   constexpr int32_t kHole = (1 << 30) + 4;
   const fs::path path = folder_.path() / "sparse.bin";
-  std::ofstream(path, std::ios::binary).seekp(int64_t{kHole} * 4) << Bytes<int32_t>({7, 128'000});
+  std::ofstream(path, std::ios::binary).seekp(int64_t{kHole} * 4) << BytesOf<int32_t>({7, 128'000});
   folder_.Write("sparse.idx", MegatronIndex(4, {kHole, 2}, {0, 1, 2}));
   ASSERT_OK_AND_ASSIGN(const auto tokens, BinaryTokens::Open(path, 4, 128'001));
   ASSERT_EQ(tokens->size(), kHole / 4 + 1);

@@ -7,11 +7,14 @@
 #include <vector>
 
 #include "octet/v1/job_spec.pb.h"
+#include "tests/testing/bytes.h"
 #include "tests/testing/fixtures.h"
 #include "worker/data/prepare.h"
 #include "worker/tokenizer/tokenizer.h"
 
 namespace octet {
+
+using testing::Repeated;
 
 using Ids = std::vector<int32_t>;
 using Rows = std::vector<Ids>;
@@ -45,12 +48,6 @@ inline std::string JsonLines(const std::string& prefix, int count) {
   std::string lines;
   for (int i = 0; i < count; ++i) lines += R"({"text": ")" + prefix + std::to_string(i) + "\"}\n";
   return lines;
-}
-
-inline std::string Repeated(const std::string& text, int times) {
-  std::string result;
-  for (int i = 0; i < times; ++i) result += text;
-  return result;
 }
 
 // Prepares data from a scratch folder, with a cache of its own and the byte tokenizer.
