@@ -1,52 +1,39 @@
 set(generated ${CMAKE_CURRENT_BINARY_DIR})
 
-# Generates the C++ of octet/v1/NAME.proto for each NAME and appends the files to `sources`.
-function(generate_messages sources)
+find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
+
+# generate(SOURCES messages|services FOLDER NAME...): generates that part of the C++ of each
+# FOLDER/NAME.proto, and appends the files to the list SOURCES.
+function(generate sources part folder)
+  set(suffix pb)
+  set(flags --cpp_out ${generated})
+  if(part STREQUAL services)
+    set(suffix grpc.pb)
+    set(flags --grpc_out ${generated} --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN})
+  endif()
   foreach(name ${ARGN})
-    set(proto ${CMAKE_CURRENT_SOURCE_DIR}/octet/v1/${name}.proto)
-    set(outputs ${generated}/octet/v1/${name}.pb.cc ${generated}/octet/v1/${name}.pb.h)
+    set(proto ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/${name}.proto)
+    set(stem ${generated}/${folder}/${name}.${suffix})
     add_custom_command(
-      OUTPUT ${outputs}
-      COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out ${generated} ${proto}
+      OUTPUT ${stem}.cc ${stem}.h
+      COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} ${flags} ${proto}
       DEPENDS ${proto})
-    list(APPEND ${sources} ${outputs})
+    list(APPEND ${sources} ${stem}.cc ${stem}.h)
   endforeach()
   set(${sources} ${${sources}} PARENT_SCOPE)
 endfunction()
 
 # The messages that a rank needs, free of gRPC.
-generate_messages(messages job_spec report task rank)
-octet_library(octet_proto SOURCES ${messages} DEPS protobuf::libprotobuf)
+generate(rank_sources messages octet/v1 job_spec report task rank)
+octet_library(octet_proto SOURCES ${rank_sources} DEPS protobuf::libprotobuf)
 target_include_directories(octet_proto SYSTEM PUBLIC ${generated})
 
-find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
-
-# The same for the gRPC stubs and service classes of each NAME.
-function(generate_services sources)
-  foreach(name ${ARGN})
-    set(proto ${CMAKE_CURRENT_SOURCE_DIR}/octet/v1/${name}.proto)
-    set(outputs ${generated}/octet/v1/${name}.grpc.pb.cc ${generated}/octet/v1/${name}.grpc.pb.h)
-    add_custom_command(
-      OUTPUT ${outputs}
-      COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --grpc_out ${generated}
-              --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN} ${proto}
-      DEPENDS ${proto})
-    list(APPEND ${sources} ${outputs})
-  endforeach()
-  set(${sources} ${${sources}} PARENT_SCOPE)
-endfunction()
-
 # The API and the worker protocol.
-generate_messages(api job job_record job_service node_service worker_service)
-generate_services(api job_service node_service worker_service)
-octet_library(octet_api SOURCES ${api} DEPS octet_proto PkgConfig::grpc)
+generate(api_sources messages octet/v1 job job_record job_service node_service worker_service)
+generate(api_sources services octet/v1 job_service node_service worker_service)
+octet_library(octet_api SOURCES ${api_sources} DEPS octet_proto PkgConfig::grpc)
 
 # Nothing calls this code, so it is an object library: linking it registers the descriptor.
-set(health grpc/health/v1/health)
-add_custom_command(
-  OUTPUT ${generated}/${health}.pb.cc ${generated}/${health}.pb.h
-  COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out ${generated}
-          ${CMAKE_CURRENT_SOURCE_DIR}/${health}.proto
-  DEPENDS ${health}.proto)
-add_library(octet_health_descriptor OBJECT ${generated}/${health}.pb.cc)
+generate(health_sources messages grpc/health/v1 health)
+add_library(octet_health_descriptor OBJECT ${health_sources})
 target_link_libraries(octet_health_descriptor PRIVATE octet_proto)
