@@ -33,7 +33,7 @@ class Job : public ::testing::Test {
     overrides.insert(overrides.begin(), Setting("output_dir", "out"));
     return StartOf(SourcePath("tests/golden/" + family + "/job.yaml"), overrides);
   }
-  Outcome Run(const std::string& family, const Overrides& overrides = {}) const {
+  JobOutcome Run(const std::string& family, const Overrides& overrides = {}) const {
     return RunRanks(Start(family, overrides));
   }
 
@@ -52,9 +52,9 @@ class Job : public ::testing::Test {
 };
 
 TEST_F(Job, O3TrainsAsO2DoesOnOneRankAndItsRecordIsASpec) {
-  const Outcome o2 =
+  const JobOutcome o2 =
       Run("qwen2", {"precision.compute=", "precision.level=o2", Setting("output_dir", "o2")});
-  const Outcome o3 = Run("qwen2", {"precision.compute=", "precision.level=o3"});
+  const JobOutcome o3 = Run("qwen2", {"precision.compute=", "precision.level=o3"});
   ASSERT_OK(o2.status());
   ASSERT_OK(o3.status());
   EXPECT_EQ(o3.plan.spec().precision().moments(), "fp8");
@@ -69,7 +69,7 @@ INSTANTIATE_TEST_SUITE_P(Job, Family, ::testing::ValuesIn(kFamilies),
 
 TEST_P(Family, TenStepsAndTheExportMatchTransformers) {
   const std::string& family = GetParam();
-  const Outcome outcome = Run(family, {"training.micro_batch_tokens=64"});
+  const JobOutcome outcome = Run(family, {"training.micro_batch_tokens=64"});
   ASSERT_OK(outcome.status());
   ASSERT_EQ(outcome.steps.size(), 10);
   for (int i = 0; i < 10; ++i) {
@@ -103,8 +103,9 @@ TEST_F(Job, AShortLastStepHasTheSameLossAndGradientNormAsAFullOne) {
   std::string rows;
   for (int i = 0; i < 5; ++i) rows += "{\"input_ids\": [3, 9, 27, 81, 4]}\n";
   scratch_.Write("equal.jsonl", rows);
-  const Outcome outcome = Run("qwen2", {Setting("data.train", "equal.jsonl"), "training.epochs=1",
-                                        "training.batch_samples=2", "optimizer.learning_rate=0"});
+  const JobOutcome outcome =
+      Run("qwen2", {Setting("data.train", "equal.jsonl"), "training.epochs=1",
+                    "training.batch_samples=2", "optimizer.learning_rate=0"});
   ASSERT_EQ(outcome.steps.size(), 3);
   EXPECT_EQ(outcome.steps[2].samples(), 1);
   for (const v1::StepReport& step : outcome.steps) {
@@ -114,7 +115,7 @@ TEST_F(Job, AShortLastStepHasTheSameLossAndGradientNormAsAFullOne) {
 }
 
 TEST_F(Job, ThePlannedStepsRunAndTheScheduleEndsOnTheLast) {
-  const Outcome outcome = Run(
+  const JobOutcome outcome = Run(
       "qwen2", {"training.epochs=2", "training.batch_samples=6", "optimizer.warmup_steps=0",
                 "optimizer.learning_rate=0.014", "data.eval_fraction=0.001", "eval.every_steps=5"});
   ASSERT_OK(outcome.status());
@@ -130,8 +131,8 @@ TEST_F(Job, ThePlannedStepsRunAndTheScheduleEndsOnTheLast) {
 }
 
 TEST_F(Job, WsdStaysLevelAndFallsOverTheLastFifth) {
-  const Outcome outcome = Run("qwen2", {"optimizer.schedule=wsd", "optimizer.warmup_steps=2",
-                                        "optimizer.learning_rate=0.01"});
+  const JobOutcome outcome = Run("qwen2", {"optimizer.schedule=wsd", "optimizer.warmup_steps=2",
+                                           "optimizer.learning_rate=0.01"});
   const std::vector<double> shares = {0, 0.5, 1, 1, 1, 1, 1, 1, 1, 0.5};
   ASSERT_EQ(outcome.steps.size(), shares.size());
   for (size_t i = 0; i < shares.size(); ++i) {
@@ -145,7 +146,7 @@ TEST_F(Job, WeightsTrainAlikeWhicheverFormatTheyWereSavedIn) {
     const std::string name = NameOf(dtype);
     SaveModel(name, dtype,
               [](int64_t place) { return (RandomBits(1, place) % 255 - 127.0F) / 512; });
-    const Outcome outcome =
+    const JobOutcome outcome =
         Run("qwen2", {Setting("model.path", name), Setting("output_dir", name + "-out")});
     ASSERT_OK(outcome.status());
     losses.push_back(outcome.steps.back().loss());
@@ -157,8 +158,8 @@ TEST_F(Job, AnFp8JobExportsItsVocabularyWithoutPadding) {
   nlohmann::json config = ReadJsonObject(SourcePath("tests/golden/qwen2/config.json")).value();
   config["vocab_size"] = 32'001;
   scratch_.Write("odd/config.json", config.dump());
-  const Outcome outcome = Run("qwen2", {Setting("model.path", "odd"), "model.from_scratch=true",
-                                        "precision.compute=fp8", "training.steps=2"});
+  const JobOutcome outcome = Run("qwen2", {Setting("model.path", "odd"), "model.from_scratch=true",
+                                           "precision.compute=fp8", "training.steps=2"});
   ASSERT_OK(outcome.status());
   EXPECT_EQ(outcome.steps[1].fp8_size(), 3);
   EXPECT_THAT(ReadFile(output() / "model/model.safetensors").value().substr(0, 4096),
@@ -226,7 +227,7 @@ TEST_F(Job, JobJsonHasWhatAutoChose) {
 
 TEST_F(Job, AJobThatIsNeverFiniteFailsAndSavesNoModel) {
   SaveModel("broken", DType::kF32, [](int64_t) { return NAN; });
-  const Outcome outcome = Run("qwen2", {Setting("model.path", "broken"), "training.steps=30"});
+  const JobOutcome outcome = Run("qwen2", {Setting("model.path", "broken"), "training.steps=30"});
   EXPECT_EQ(outcome.result().failure().code(), v1::ERROR_CODE_DIVERGED);
   EXPECT_EQ(outcome.steps.size(), 10);
   EXPECT_FALSE(fs::exists(output() / "model"));
@@ -238,7 +239,7 @@ TEST_F(Job, AFinishedFolderIsLeftAsItIs) {
   ASSERT_OK(Run("qwen2", {data}).status());
   const std::string metrics = ReadFile(output() / "metrics.jsonl").value();
 
-  const Outcome again = Run("qwen2", {data, "name=other", "training.micro_batch_tokens=50"});
+  const JobOutcome again = Run("qwen2", {data, "name=other", "training.micro_batch_tokens=50"});
   EXPECT_THAT(again.result().summary(), HasSubstr("finished"));
   EXPECT_REFUSED(Run("qwen2", {data, "training.seed=7"}).status(), "training.seed", output());
   scratch_.Write("data.jsonl", "{\"input_ids\": [1, 2]}\n");

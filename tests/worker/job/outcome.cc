@@ -6,7 +6,7 @@
 
 namespace octet::testing {
 
-absl::Status Outcome::status() const {
+absl::Status JobOutcome::status() const {
   if (!result().has_failure()) return absl::OkStatus();
   const v1::Failure& failure = result().failure();
   return failure.code() == v1::ERROR_CODE_INVALID_INPUT
@@ -25,8 +25,8 @@ v1::RankStart StartOf(const std::filesystem::path& job, const std::vector<std::s
   return start;
 }
 
-Outcome RunRanks(const v1::RankStart& start, const Hooks& hooks) {
-  Outcome outcome = {std::vector<v1::RankResult>(start.world_size())};
+JobOutcome RunRanks(const v1::RankStart& start, const Hooks& hooks) {
+  JobOutcome outcome = {std::vector<v1::RankResult>(start.world_size())};
   std::vector<Signals> signals(start.world_size());
   const EventFn emit = [&](const v1::RankEvent& event) {
     if (event.has_plan()) outcome.plan = event.plan();

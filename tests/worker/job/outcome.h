@@ -10,7 +10,7 @@
 namespace octet::testing {
 
 // What the ranks of an attempt returned, and what rank 0 reported.
-struct Outcome {
+struct JobOutcome {
   std::vector<v1::RankResult> results;
   v1::TrainingPlan plan;
   std::vector<v1::StepReport> steps;
@@ -34,6 +34,6 @@ struct Hooks {
 };
 
 // Runs each rank on a thread of this process.
-Outcome RunRanks(const v1::RankStart& start, const Hooks& hooks = {});
+JobOutcome RunRanks(const v1::RankStart& start, const Hooks& hooks = {});
 
 }  // namespace octet::testing

@@ -73,7 +73,7 @@ TEST_F(Resume, ItGoesOnFromWhateverAKillLeaves) {
     const fs::path draft =
         scratch_.Write(folder + "/.claims/1/a/step-10/rank-00000.safetensors", "");
 
-    const Outcome outcome = Run(folder);
+    const JobOutcome outcome = Run(folder);
     ASSERT_OK(outcome.status());
     EXPECT_EQ(outcome.steps.size(), steps_to_run);
     EXPECT_EQ(ReadJsonObject(Path(folder) / "result.json")->at("loss"),

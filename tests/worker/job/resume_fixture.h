@@ -26,7 +26,7 @@ class Resume : public Resumable {
   Resume() { spdlog::default_logger()->sinks() = {std::make_shared<LogSink>(log_)}; }
   ~Resume() override { spdlog::default_logger()->sinks() = sinks_; }
 
-  Outcome Run(const std::string& folder, const Course& course = {}) {
+  JobOutcome Run(const std::string& folder, const Course& course = {}) {
     const auto before_rank = [&](v1::RankStart& own, Signals& signals) {
       if (course.stop_at == 0 && own.rank() + 1 == own.world_size())
         signals.AskToSave(/*stop=*/true);
@@ -54,7 +54,7 @@ class Resume : public Resumable {
   static void FlipLastBit(std::string& bytes) { bytes.back() ^= 1; }
 
   // The same samples, and the same losses up to rounding.
-  static void ExpectToContinue(const Outcome& outcome, const std::vector<nlohmann::json>& whole,
+  static void ExpectToContinue(const JobOutcome& outcome, const std::vector<nlohmann::json>& whole,
                                double tolerance = 1e-5) {
     ASSERT_OK(outcome.status());
     ASSERT_EQ(outcome.plan.resumed_step() + outcome.steps.size(), whole.size());

@@ -49,7 +49,7 @@ TEST_F(Resume, CheckpointsOfFormatVersion1TrainOnAsTheyDid) {
   for (const auto& [name, tolerance] : {std::pair("fp32", 1e-5), {"fp8", 0.02}, {"int8", 0.02}}) {
     job_ = fixtures / name / "job.yaml";
     settings_ = {From(fixtures / name / "step-4")};
-    const Outcome outcome = Run(name);
+    const JobOutcome outcome = Run(name);
     EXPECT_EQ(outcome.plan.resumed_step(), 4);
     ExpectToContinue(outcome, Metrics(fixtures / name), tolerance);
   }

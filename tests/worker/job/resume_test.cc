@@ -18,7 +18,7 @@ TEST_F(Resume, TwentyFp8StepsEqualTenARestartAndTenAndOneInTheSecondEpoch) {
     ASSERT_OK(Run(nodes + "-whole", {.nodes = nodes}).status());
     int64_t last = 0;
     for (const int64_t stop : {10, 13, -1}) {
-      const Outcome outcome = Run(nodes, {.nodes = nodes, .stop_at = stop});
+      const JobOutcome outcome = Run(nodes, {.nodes = nodes, .stop_at = stop});
       EXPECT_EQ(outcome.plan.resumed_step(), last);
       for (const v1::RankResult& result : outcome.results) EXPECT_EQ(result.stopped(), stop > 0);
       last = outcome.saves.back().step();
@@ -73,7 +73,7 @@ TEST_F(Resume, SavedOnFourRanksItGoesOnUnderAnyStrategyOnThreeAndOnOne) {
   for (const auto& [nodes, strategy] :
        {std::pair{"aaa", "full_shard"}, {"ab", "no_shard"}, {"a", "auto"}}) {
     Copy("four", nodes);
-    const Outcome outcome = Run(nodes, {{std::string("sharding.strategy=") + strategy}, nodes});
+    const JobOutcome outcome = Run(nodes, {{std::string("sharding.strategy=") + strategy}, nodes});
     EXPECT_EQ(outcome.plan.resumed_step(), 5);
     ExpectToContinue(outcome, Metrics("whole"));
   }
@@ -84,7 +84,8 @@ TEST_F(Resume, ItKeepsThePrecisionAndRefusesOtherTrainingOrData) {
   settings_.push_back("data.train=" + Path("data.jsonl").string());
   ASSERT_OK(Run("out", {.settings = {"precision.compute=fp8"}, .stop_at = 2}).status());
   settings_.emplace_back("precision.compute=auto");
-  const Outcome again = Run("out", {.settings = {"training.micro_batch_tokens=99"}, .stop_at = 3});
+  const JobOutcome again =
+      Run("out", {.settings = {"training.micro_batch_tokens=99"}, .stop_at = 3});
   EXPECT_EQ(again.plan.spec().precision().compute(), "fp8");
   EXPECT_EQ(again.plan.spec().training().micro_batch_tokens(), 99);
 
@@ -107,7 +108,7 @@ TEST_F(Resume, ItStaysOnItsHubCommitWhenTheBranchMoves) {
   ASSERT_OK(Run("out", {.stop_at = 2}).status());
 
   scratch_.Write(repo + "refs/main", std::string(40, 'b'));
-  const Outcome outcome = Run("out");
+  const JobOutcome outcome = Run("out");
   ASSERT_OK(outcome.status());
   EXPECT_EQ(outcome.plan.resumed_step(), 2);
   EXPECT_EQ(outcome.plan.spec().model().revision(), "main");

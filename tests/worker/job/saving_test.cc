@@ -12,7 +12,7 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
 TEST_F(Resume, ItSavesAtEachIntervalWhenAskedAndAtTheEnd) {
-  const Outcome outcome =
+  const JobOutcome outcome =
       Run("out", {.nodes = "aa", .before_step = [](int64_t step, Signals& rank) {
                     if (step == 6) rank.AskToSave(/*stop=*/false);
                   }});
@@ -29,7 +29,7 @@ TEST_F(Resume, ItSavesAtEachIntervalWhenAskedAndAtTheEnd) {
 
 TEST_F(Resume, ASaveIsCommittedLongBeforeTheNext) {
   settings_.insert(settings_.end(), {"training.steps=1000000", "checkpoint.every_steps=1000000"});
-  const Outcome outcome =
+  const JobOutcome outcome =
       Run("out", {.nodes = "aa", .before_step = [&](int64_t step, Signals& rank) {
                     const bool committed = !Saved("out").empty();
                     if (step == 1 || committed) rank.AskToSave(/*stop=*/committed);
@@ -57,7 +57,7 @@ TEST_F(Resume, WithoutCheckpointsASaveIsRefusedAndAStoppedJobStartsAgain) {
   const Settings synthetic = {"data.synthetic=true", "data.train="};
   for (const auto& [word, settings] :
        {std::pair("every_steps", Settings{"checkpoint.every_steps=0"}), {"synthetic", synthetic}}) {
-    const Outcome stopped = Run(word, {settings, "a", 5, ask});
+    const JobOutcome stopped = Run(word, {settings, "a", 5, ask});
     EXPECT_TRUE(stopped.result().stopped());
     ASSERT_EQ(stopped.saves.size(), 1);
     EXPECT_THAT(stopped.saves[0].problem(), HasSubstr(word));
@@ -68,7 +68,7 @@ TEST_F(Resume, WithoutCheckpointsASaveIsRefusedAndAStoppedJobStartsAgain) {
 }
 
 TEST_F(Resume, AStopBeforeTrainingEndsEveryRankAndLeavesNothing) {
-  const Outcome outcome = Run("out", {.nodes = "aab", .stop_at = 0});
+  const JobOutcome outcome = Run("out", {.nodes = "aab", .stop_at = 0});
   for (const v1::RankResult& result : outcome.results) EXPECT_TRUE(result.stopped());
   EXPECT_FALSE(fs::exists(Path("out")));
 }
@@ -76,11 +76,11 @@ TEST_F(Resume, AStopBeforeTrainingEndsEveryRankAndLeavesNothing) {
 TEST_F(Resume, AFullDiskIsReportedAndCostsNoStepAndNoLine) {
   ASSERT_OK(Run("whole").status());
   std::optional<FileSizeLimit> full;
-  const Outcome outcome = Run("out", {.before_step = [&](int64_t step, Signals&) {
-                                // It ends inside the second line of metrics.jsonl.
-                                if (step == 1) full.emplace(300);
-                                if (step == 9) full.reset();
-                              }});
+  const JobOutcome outcome = Run("out", {.before_step = [&](int64_t step, Signals&) {
+                                   // It ends inside the second line of metrics.jsonl.
+                                   if (step == 1) full.emplace(300);
+                                   if (step == 9) full.reset();
+                                 }});
   full.reset();
   ASSERT_OK(outcome.status());
   EXPECT_EQ(outcome.saves.front().step(), 4);

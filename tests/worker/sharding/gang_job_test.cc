@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 using ::testing::HasSubstr;
 using Overrides = std::vector<std::string>;
 
-struct Trained : Outcome {
+struct Trained : JobOutcome {
   // As exported, end to end.
   std::vector<float> weights;
 
@@ -82,8 +82,8 @@ class GangJob : public ::testing::Test {
   }
 
   // `adjust` may change a rank's start.
-  static Outcome Launch(const v1::RankStart& start,
-                        const std::function<void(v1::RankStart&)>& adjust) {
+  static JobOutcome Launch(const v1::RankStart& start,
+                           const std::function<void(v1::RankStart&)>& adjust) {
     return RunRanks(start, {.before_rank = [&](v1::RankStart& own, Signals&) { adjust(own); }});
   }
 
@@ -228,7 +228,7 @@ TEST_F(GangJob, AFinishedJobIsFinishedOnEveryRank) {
 }
 
 TEST_F(GangJob, ARankThatDoesNotSeeTheOutputFolderIsNamed) {
-  const Outcome outcome = Launch(Start("llama3", "ab", {}), [](v1::RankStart& own) {
+  const JobOutcome outcome = Launch(Start("llama3", "ab", {}), [](v1::RankStart& own) {
     if (own.rank() == 1) *own.mutable_spec()->mutable_output_dir() += "-elsewhere";
   });
   EXPECT_TRUE(outcome.steps.empty());
@@ -241,14 +241,14 @@ TEST_F(GangJob, ARankThatDoesNotSeeTheOutputFolderIsNamed) {
 TEST_F(GangJob, ARankThatReadsOtherDataIsNamed) {
   const fs::path other = scratch_.path() / "other.jsonl";
   ASSERT_OK(WriteFileAtomically(other, R"({"input_ids": [1, 2, 3]})"));
-  const Outcome outcome = Launch(Start("llama3", "ab", {}), [&](v1::RankStart& own) {
+  const JobOutcome outcome = Launch(Start("llama3", "ab", {}), [&](v1::RankStart& own) {
     if (own.rank() == 1) own.mutable_spec()->mutable_data()->set_train(0, other);
   });
   EXPECT_THAT(outcome.results[0].failure().message(), HasSubstr("rank 1 on b reads another"));
 }
 
 TEST_F(GangJob, ARankThatEndsIsBlamedByAllOthers) {
-  const Outcome outcome = Launch(Start("llama3", "aabb", {}), [](v1::RankStart& own) {
+  const JobOutcome outcome = Launch(Start("llama3", "aabb", {}), [](v1::RankStart& own) {
     if (own.rank() == 3) own.mutable_spec()->mutable_data()->set_train(0, "/missing.jsonl");
   });
   EXPECT_EQ(outcome.results[3].failure().code(), v1::ERROR_CODE_INVALID_INPUT);
