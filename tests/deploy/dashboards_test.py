@@ -49,7 +49,8 @@ class Dashboards(Case):
         return None
 
     def test_every_query_returns_data(self):
-        flags = ["--no-gpus"] if DEVICE == "cpu" else ["--gpus", 0, "--test-ranks-per-gpu", 2]
+        first_gpu_twice = ["--test-ranks-per-gpu", 2, "--gpus", "0,1"]
+        flags = ["--no-gpus"] if DEVICE == "cpu" else first_gpu_twice
         self.start_prometheus(self.start_cluster(workers=2, flags=flags))
         job = self.submit(
             {
