@@ -19,6 +19,8 @@ constexpr int64_t kMostGpuTokens = 32768;
 constexpr int64_t kMostCpuTokens = 2048;
 constexpr int64_t kTokenStride = 1024;
 constexpr int64_t kMostSamples = 1024;
+// The gain in speed that is worth all of a card's memory.
+constexpr double kPriceOfMemory = 0.02;
 
 // A spec that was queued by a version without the setting leaves it empty.
 bool IsAuto(const std::string& setting) { return setting.empty() || setting == "auto"; }
@@ -234,6 +236,7 @@ std::optional<Layout> Search::Fit(Layout layout, Tier tier, const Bytes& others)
 Candidate Search::Judge(Layout layout, const Size& size, const Bytes& others) {
   Bytes spare = budget_.Spare(others + ActivationsOf(layout));
   const bool on_cpu = !request_.backend.device().is_gpu();
+  const double memory_share = on_cpu ? 0 : 1 - 1.0 * spare.device / budget_.limit().device;
   const int64_t snapshot = StateBytes(request_.graph.parameters, layout.precision) / ranks();
   layout.snapshots = HasCheckpoints(spec_) && !spec_.data().synthetic() && snapshot <= spare.host;
   if (on_cpu) spare.device = std::min(spare.device, spare.host - (layout.snapshots ? snapshot : 0));
@@ -242,20 +245,24 @@ Candidate Search::Judge(Layout layout, const Size& size, const Bytes& others) {
     layout.transposed_layers = cost_.TransposedLayers(spare.device);
   }
   return {
-      layout, size.micro_batches,
+      layout,
+      size.micro_batches,
       cost_.Seconds(ProgramsOf(layout).training.cost, layout, size.micro_batches),
+      memory_share,
       AccumulationError(layout.precision.gradients, size.micro_batches) > kMostAccumulationError,
       CrossingsBetweenNodes(layout.sharding, layout.mesh, size.micro_batches)};
 }
 
 std::optional<Candidate> Search::Fastest(const Precision& precision, const Sharding& sharding) {
   const auto rank = [](const Candidate& c) {
-    return std::tuple(c.crossings, c.loses_gradient, c.seconds);
+    return std::tuple(c.crossings, c.loses_gradient,
+                      c.seconds * (1 + kPriceOfMemory * c.memory_share));
   };
   std::optional<Candidate> best;
   for (const Offload& offload : Offloads()) {
     const Bytes state = StateOf(Plain(precision, sharding, offload, SmallestTokens()));
     if (budget_.Excess(state) > 0) continue;
+    bool largest_fits = false;
     for (const Size& size : Sizes()) {
       const Layout plain = Plain(precision, sharding, offload, size.tokens);
       const Bytes others = state + WorkspaceOf(plain);
@@ -266,15 +273,15 @@ std::optional<Candidate> Search::Fastest(const Precision& precision, const Shard
         any_fits = true;
         const Candidate candidate = Judge(*layout, size, others);
         if (!best || rank(candidate) <= rank(*best)) best = candidate;
-        if (layout->activations == MemoryPolicy{}) break;
+        if (layout->activations != MemoryPolicy{}) continue;
+        largest_fits = &size == &Sizes().back();
+        break;
       }
       if (!any_fits) break;
     }
     // Offloading state cannot beat a layout that recomputes and offloads nothing at its largest
     // micro-batch.
-    if (best && best->layout.tokens == Sizes().back().tokens &&
-        best->layout.activations == MemoryPolicy{})
-      break;
+    if (largest_fits) break;
   }
   return best;
 }

@@ -16,6 +16,8 @@ struct Candidate {
   // On each rank.
   int64_t micro_batches = 0;
   double seconds = 0;
+  // Of the device memory that it may use.
+  double memory_share = 0;
   bool loses_gradient = false;
   int64_t crossings = 0;
 };
