@@ -64,9 +64,14 @@ void AttentionRunner::Run(const Launch& launch, const ops::Attention& op,
                           const AttentionTensors& tensors) {
   if (sizes_.packed) {
     SampleIndex index = index_;
+    // Only samples of the longest length count as full, which keeps the graphs few.
+    if (op.packing.tokens == int64_t{op.packing.samples} * limits_.sample_length) {
+      index.batch = op.packing.samples;
+      return RunGraph(op, limits_.sample_length, /*full=*/true, index, tensors);
+    }
     index.batch = BatchFor(op.packing.samples, 16, limits_.samples);
     IndexPacked(launch, op.settings.shape, op.packing, index);
-    return RunGraph(op, sizes_.length, index, tensors);
+    return RunGraph(op, sizes_.length, /*full=*/false, index, tensors);
   }
   // Slots double in length, so a sample of more than half the shortest fills over half of its own.
   for (int shorter = 0; shorter < sizes_.length;) {
@@ -95,22 +100,23 @@ void AttentionRunner::RunPadded(const Launch& launch, const ops::Attention& op,
     IndexPadded(launch, op.packing, batch, index);
     for (int id = 0; id < first_output; ++id)
       Pad(launch, batch, index, tensors[id], slots[id].data);
-    RunGraph(op, batch.length, index, slots);
+    RunGraph(op, batch.length, /*full=*/false, index, slots);
     for (int id = first_output; id < end; ++id)
       Unpad(launch, batch, index, slots[id].data, tensors[id]);
   }
 }
 
-void AttentionRunner::RunGraph(const ops::Attention& op, int length, const SampleIndex& index,
-                               const AttentionTensors& tensors) {
+void AttentionRunner::RunGraph(const ops::Attention& op, int length, bool full,
+                               const SampleIndex& index, const AttentionTensors& tensors) {
   if (!stream_.status().ok()) return;
   AttentionProblem problem = {op.settings,
                               index.batch,
                               length,
-                              sizes_.packed ? limits_.rows : 0,
+                              sizes_.packed && !full ? limits_.rows : 0,
                               static_cast<bool>(tensors[kDOut]),
                               limits_.activations,
-                              limits_.deterministic};
+                              limits_.deterministic,
+                              full};
   if (problem.settings.window >= length) problem.settings.window = 0;
   auto graph = graphs_.find(problem);
   if (graph == graphs_.end()) {

@@ -21,7 +21,7 @@ class AttentionRunner {
  private:
   void RunPadded(const Launch& launch, const ops::Attention& op, const AttentionTensors& tensors,
                  PaddedBatch batch);
-  void RunGraph(const ops::Attention& op, int length, const SampleIndex& index,
+  void RunGraph(const ops::Attention& op, int length, bool full, const SampleIndex& index,
                 const AttentionTensors& tensors);
 
   Stream& stream_;

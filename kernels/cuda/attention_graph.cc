@@ -108,10 +108,12 @@ class Builder {
   template <typename Options>
   Options Masked(Options options) {
     options.set_attn_scale(problem_.settings.scale)
-        .set_causal_mask(!problem_.settings.bidirectional)
-        .set_padding_mask(true)
-        .set_seq_len_q(Array(kQueryLengths, problem_.batch, fe::DataType_t::INT32))
-        .set_seq_len_kv(Array(kKeyLengths, problem_.batch, fe::DataType_t::INT32));
+        .set_causal_mask(!problem_.settings.bidirectional);
+    if (!problem_.full) {
+      options.set_padding_mask(true)
+          .set_seq_len_q(Array(kQueryLengths, problem_.batch, fe::DataType_t::INT32))
+          .set_seq_len_kv(Array(kKeyLengths, problem_.batch, fe::DataType_t::INT32));
+    }
     if (const int window = problem_.settings.window; window != 0)
       options.set_diagonal_band_left_bound(window);
     return options;

@@ -24,6 +24,8 @@ struct AttentionProblem {
   bool backward = false;
   DType dtype = DType::kBF16;
   bool deterministic = false;
+  // Every sample fills its slot, so no lengths are given. cuDNN is faster then.
+  bool full = false;
 
   auto operator<=>(const AttentionProblem&) const = default;
 };

@@ -30,7 +30,8 @@ struct Attention {
   Packing packing;
   Qkv qkv;
   Tensor out;
-  Tensor log_sum_exp;  // rows x heads
+  // For each row and head. Only backward reads it, so the order is the back end's own.
+  Tensor log_sum_exp;
 
   static const char* name() { return "attention"; }
   void Operands(OperandVisitor& visitor) {
