@@ -46,6 +46,8 @@ void Gemm(const ops::Gemm& args) {
                 args.left.matrix.cols, start(args.right, right, col), args.right.matrix.cols,
                 args.addend ? 1 : 0, out.row(row) + args.columns.first + col, args.out.cols);
   }
+  const Tensor sums = {out.data(), DType::kF32, args.out.rows, args.out.cols};
+  for (const ops::Gemm& gemm : ops::GemmsThatAdd(args.low_rank, sums)) Run(gemm);
   out.Store(args.out);
 }
 

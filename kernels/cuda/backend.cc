@@ -17,11 +17,13 @@ class CudaBackend final : public Backend {
  public:
   CudaBackend(const cudaDeviceProp& card, const CudaOptions& options)
       : ordinal_(options.ordinal),
-        can_pack_(CanPackAttention(card.major * 10) && !options.force_padded_attention),
+        can_pack_(CanPackAttention(card.major * 10) && !options.as_older_card),
         copier_(stream_),
         gemms_(stream_, AlgorithmCache(options.cache_folder, card.name)),
         attention_(stream_),
-        launch_{stream_.get(), card.multiProcessorCount, nullptr, &gemms_, &attention_} {
+        launch_{stream_.get(), card.multiProcessorCount,
+                nullptr,       &gemms_,
+                &attention_,   card.major == 9 && !options.as_older_card} {
     size_t free = 0;
     size_t total = 0;
     stream_.Check(cudaMemGetInfo(&free, &total), "counting its memory");

@@ -6,7 +6,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "kernels/cuda/fp8_sums.h"
 #include "kernels/cuda/launch.h"
+#include "kernels/cuda/low_rank_gemm.h"
 
 // cuBLASLt is column-major, so it sees each of our matrices transposed and computes
 // out^T = right * left^T: its A is our right factor, and its B our left.
@@ -29,12 +31,10 @@ cudaDataType_t CudaType(DType dtype) {
   }
 }
 
-// Hopper's FP8 tensor cores keep about 14 bits of a partial sum, and moving it to FP32 as it goes
-// costs up to a fifth of the speed. The error of not doing so grows with the number of terms, so
-// backward does without only for sums no longer than those of forward in common models.
+// Otherwise cuBLASLt moves its partial sums to FP32 as it goes, which costs up to a fifth of the
+// speed.
 bool AccumulatesFast(const ops::Gemm& args) {
-  return IsFp8(args.left.matrix.dtype) &&
-         (args.role == ops::GemmRole::kForward || args.left.depth() <= 8192);
+  return IsFp8(args.left.matrix.dtype) && args.left.depth() <= LongestFp8Sum(args);
 }
 
 std::array<int64_t, 13> KeyOf(const ops::Gemm& args) {
@@ -77,7 +77,11 @@ std::string KindOf(const ops::Gemm& args) {
 // Smaller GEMMs take too little time for their algorithm to matter.
 constexpr double kLeastTimedFlops = 2e10;
 
-void Run(const Launch& launch, const ops::Gemm& op) { launch.gemms->Run(op); }
+void Run(const Launch& launch, const ops::Gemm& op) {
+  if (op.low_rank && launch.is_hopper) return RunLowRankGemm(launch, op);
+  launch.gemms->Run(op);
+  for (const ops::Gemm& term : ops::GemmsThatAdd(op.low_rank, op.out)) launch.gemms->Run(term);
+}
 
 const bool kRegistered = Kernels::Register(Run);
 

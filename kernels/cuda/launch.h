@@ -22,6 +22,8 @@ struct Launch {
   void* scratch = nullptr;
   Gemms* gemms = nullptr;
   AttentionRunner* attention = nullptr;
+  // The card has Hopper's own instructions, which later cards lack too.
+  bool is_hopper = false;
 };
 
 // A file registers its kernels as `const bool kRegistered = Kernels::Register(Forward, Backward);`.

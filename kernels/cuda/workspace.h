@@ -19,10 +19,23 @@ inline constexpr int kTileRows = 128;
 // Where samples are copied to slots for attention, each slot has a multiple of this many rows.
 inline constexpr int kShortestSlot = 128;
 
+// A block of ops::ThinGemms takes so many ranks. Rows are split until there are so many blocks.
+inline constexpr int kThinGemmRanks = 16;
+inline constexpr int kMostThinGemmBlocks = 264;
+
+// Each block of columns has its own term of `projected`, and each block of rows its own of `sum`.
+constexpr int64_t ThinGemmPartials(const OpLimits& limits) {
+  if (limits.thin_gemm_area == 0) return 0;
+  return limits.rows * limits.thin_gemm_area / kThinGemmCols +
+         std::max<int64_t>(limits.thin_gemm_area,
+                           kMostThinGemmBlocks * kThinGemmCols * kThinGemmRanks);
+}
+
 // Norms write up to two sets of partial sums, and tiled kernels a row for each row of tiles.
 constexpr int64_t PartialSumBytes(const OpLimits& limits) {
-  const int64_t floats = std::max(2 * std::max<int64_t>(limits.norm_width, 1) * kMostPartials,
-                                  DivideUp(limits.rows, kTileRows) * limits.bias_width);
+  const int64_t floats =
+      std::max({2 * std::max<int64_t>(limits.norm_width, 1) * kMostPartials,
+                DivideUp(limits.rows, kTileRows) * limits.bias_width, ThinGemmPartials(limits)});
   return RoundUp(4 * floats, 256);
 }
 
@@ -47,9 +60,11 @@ struct AttentionWorkspace {
       kv_bytes = rows * shape.kv_width() * 2;
       statistics_bytes = rows * shape.heads * 4;
     }
-    // Backward takes FP32 buffers for dQ, dK and dV of every query head, and for a sum in each
-    // head.
-    cudnn_bytes = RoundUp(rows * (3 * shape.query_width() + shape.heads) * 4 + (16 << 20), 256);
+    // Backward takes FP32 buffers for dQ and for a sum in each head. Where query heads share keys,
+    // it takes them for each one's dK and dV too.
+    const int buffers = limits.shares_keys ? 3 : 1;
+    cudnn_bytes =
+        RoundUp(rows * (buffers * shape.query_width() + shape.heads) * 4 + (16 << 20), 256);
     if (limits.deterministic) cudnn_bytes += rows * shape.heads * length * 2;
   }
 

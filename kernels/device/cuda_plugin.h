@@ -12,8 +12,8 @@ struct CudaOptions {
   int ordinal = 0;
   // Where the fastest algorithm for each GEMM is remembered. Empty: nowhere.
   std::string cache_folder;
-  // Takes the attention path of cards before Hopper on any card, so that it can be tested.
-  bool force_padded_attention = false;
+  // Takes the kernels of cards before Hopper on any card, so that they can be tested.
+  bool as_older_card = false;
 };
 
 // The GPUs of this machine and the software between them and us.

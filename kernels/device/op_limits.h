@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/device/dtype.h"
+#include "kernels/device/tensor.h"
 
 namespace octet {
 
@@ -21,6 +22,12 @@ struct AttentionShape {
   auto operator<=>(const AttentionShape&) const = default;
 };
 
+// Up to this rank, an adapter's GEMMs have a kernel that reads FP8. Above it, their arithmetic
+// takes longer than reading 16 bits.
+inline constexpr int64_t kMostThinRank = 64;
+// The columns that one block of that kernel takes.
+inline constexpr int kThinGemmCols = 512;
+
 // The largest arguments that ops will be given, from which a back end sizes its workspace.
 struct OpLimits {
   int64_t rows = 0;
@@ -30,16 +37,25 @@ struct OpLimits {
   int64_t norm_width = 0;
   int64_t bias_width = 0;
   AttentionShape attention;
+  // Some attention has fewer key heads than query heads.
+  bool shares_keys = false;
   // How many layers have a router, and how many experts each chooses from.
   int routers = 0;
   int experts = 0;
   DType activations = DType::kBF16;
   // The same arguments give the same bits, in this process and in the next.
   bool deterministic = false;
+  // The largest width x rank of ops::ThinGemms.
+  int64_t thin_gemm_area = 0;
 
   void AllowNorm(int64_t width) { norm_width = std::max(norm_width, width); }
   void AllowBias(int64_t width) { bias_width = std::max(bias_width, width); }
+  void AllowThinGemms(int64_t width, int64_t rank) {
+    if (rank > kMostThinRank) return;
+    thin_gemm_area = std::max(thin_gemm_area, RoundUp(width, kThinGemmCols) * rank);
+  }
   void AllowAttention(const AttentionShape& shape) {
+    shares_keys |= shape.kv_heads < shape.heads;
     attention = {std::max(attention.heads, shape.heads),
                  std::max(attention.kv_heads, shape.kv_heads),
                  std::max(attention.head_dim, shape.head_dim)};

@@ -18,28 +18,35 @@ inline Tensor AddendOf(const GradientSink& sink) {
   return sink.accumulate ? sink.tensor : Tensor{};
 }
 
-inline Cost GemmCost(const Operand& activation, int64_t outputs, int64_t inputs) {
-  return {.gemm_flops = 2.0 * activation.rows() * outputs * inputs,
+inline Cost GemmCost(const Operand& activation, int64_t outputs, int64_t inputs,
+                     const LowRank& low_rank = {}) {
+  return {.gemm_flops = 2.0 * activation.rows() * outputs * inputs + low_rank.flops(),
           .fp8 = IsFp8(activation.dtype()),
           .gemm_width = std::min(outputs, inputs)};
 }
 
-// d_x = d_out * weight
+// d_x = d_out * weight + low_rank
 struct LinearInputGradient {
   Operand d_out;
   Operand weight;
   GradientSink d_x;
+  LowRank low_rank;
 
   static const char* name() { return "linear input gradient"; }
   void Operands(OperandVisitor& visitor) {
     visitor.ReadFactor(d_out, Axis::kColumns);
     visitor.ReadFactor(weight, Axis::kRows);
+    low_rank.Operands(visitor);
     visitor.Write(d_x);
   }
-  Cost cost() const { return GemmCost(d_out, weight.rows(), weight.cols()); }
+  Cost cost() const { return GemmCost(d_out, weight.rows(), weight.cols(), low_rank); }
   void RunOn(Backend& backend) const {
-    backend.Run(Gemm{FactorOf(d_out, Axis::kColumns), FactorOf(weight, Axis::kRows), AddendOf(d_x),
-                     d_x.tensor, GemmRole::kInputGradient});
+    backend.Run(Gemm{.left = FactorOf(d_out, Axis::kColumns),
+                     .right = FactorOf(weight, Axis::kRows),
+                     .addend = AddendOf(d_x),
+                     .out = d_x.tensor,
+                     .role = GemmRole::kInputGradient,
+                     .low_rank = low_rank});
   }
 };
 
@@ -62,24 +69,30 @@ struct LinearWeightGradient {
   }
 };
 
-// out = addend + x * weight^T
+// out = addend + x * weight^T + low_rank
 struct Linear {
   Operand x;
   Operand weight;
   Tensor out;
   Tensor addend;  // may be absent
+  // Absent until backward has been derived.
+  LowRank low_rank;
 
   static const char* name() { return "linear"; }
   void Operands(OperandVisitor& visitor) {
     visitor.ReadFactor(x, Axis::kColumns);
     visitor.ReadFactor(weight, Axis::kColumns);
     visitor.Read(addend);
+    low_rank.Operands(visitor);
     visitor.Write(out);
   }
-  Cost cost() const { return GemmCost(x, weight.rows(), weight.cols()); }
+  Cost cost() const { return GemmCost(x, weight.rows(), weight.cols(), low_rank); }
   void RunOn(Backend& backend) const {
-    backend.Run(Gemm{FactorOf(x, Axis::kColumns), FactorOf(weight, Axis::kColumns), addend, out,
-                     GemmRole::kForward});
+    backend.Run(Gemm{.left = FactorOf(x, Axis::kColumns),
+                     .right = FactorOf(weight, Axis::kColumns),
+                     .addend = addend,
+                     .out = out,
+                     .low_rank = low_rank});
   }
   // The weight's gradient comes first, so that its reduction starts early.
   void Backward(Tape& tape) const {

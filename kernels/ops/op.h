@@ -88,6 +88,9 @@ class OperandVisitor {
 
   // An operand of a GEMM that may run in FP8.
   virtual void ReadFactor(Operand& operand, Axis) { Read(operand.values, operand.transposed); }
+  // An operand of a kernel that takes FP8 codes too. It gets those that are written for a GEMM in
+  // place of the values, and otherwise the values.
+  virtual void ReadValuesOrCodes(Operand& operand) { ReadFactor(operand, Axis::kColumns); }
   // These four are known only when a micro-batch runs. `count` is how many rows of `tensor` are
   // not padding.
   virtual void Batch(Packing&) {}

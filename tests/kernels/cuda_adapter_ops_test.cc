@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "kernels/ops/cast.h"
 #include "kernels/ops/dequantize.h"
 #include "kernels/ops/elementwise.h"
 #include "kernels/ops/lora.h"
@@ -12,41 +13,137 @@ namespace {
 
 using enum DType;
 
-TEST_F(CudaOps, AdapterGemmsTouchOnlyTheirColumns) {
+// In FP8 it has both layouts.
+Operand NormalOperand(Side& side, DType dtype, int64_t rows, int64_t cols) {
+  const Operand out = side.BlankOperand(dtype, rows, cols, 16);
+  side.backend.Run(ops::Cast{side.Normal(kBF16, rows, cols), out});
+  return out;
+}
+
+DType HalfFor(DType dtype) { return dtype == kF16 ? kF16 : kBF16; }
+
+// Three projections, of which the second has no adapter. Their edges are inside the kernels' tiles.
+constexpr int64_t kOutputs = 1104;
+ops::LowRank NormalTerm(Side& side, DType half, int64_t rows, int64_t rank) {
+  return {side.Normal(half, rows, 2 * rank),
+          {{{side.Normal(half, rank, 584), {0, rank}, {0, 584}},
+            {side.Normal(half, rank, 472), {rank, rank}, {632, 472}}}},
+          1.7F};
+}
+
+void RunThinGemms(Side& side, DType dtype, int64_t rows, int64_t rank) {
+  const DType half = HalfFor(dtype);
+  const Operand x = NormalOperand(side, dtype, rows, kOutputs);
+  const ops::LoraDown down = {x, side.Normal(half, rank, kOutputs), side.Blank(half, rows, rank)};
+  const ops::LoraUpBackward up = {
+      x,
+      NormalTerm(side, half, rows, rank),
+      side.Blank(half, rows, 2 * rank),
+      {{{side.Blank(kF32, rank, 584), false}, {side.Normal(kF32, rank, 472, 10, 200), true}}}};
+  OpLimits limits = {.rows = rows, .samples = 1, .sample_length = 1};
+  down.Limit(limits);
+  up.Limit(limits);
+  side.Prepare(limits);
+
+  side.backend.Run(down);
+  side.Expect("hidden", down.hidden);
+  side.backend.Run(up);
+  side.Expect("d_hidden", up.d_hidden);
+  side.Expect("first d_b", up.d_b[0].tensor);
+  side.Expect("second d_b", up.d_b[1].tensor);
+  const Tensor d_a = side.Blank(dtype == kF16 ? kF32 : kBF16, rank, kOutputs);
+  side.backend.Run(ops::LoraDownWeightGradient{side.Normal(half, rows, rank), x, {d_a}});
+  side.Expect("d_a", d_a);
+}
+
+TEST_F(CudaOps, AnAdaptersThinProductsReadEachFormat) {
+  for (const DType dtype : {kBF16, kF16, kE4M3, kE5M2}) {
+    SCOPED_TRACE(NameOf(dtype));
+    ExpectTwins([&](Side& side) {
+      RunThinGemms(side, dtype, 144, 8);
+      // Each block takes more steps than its ring has stages.
+      RunThinGemms(side, dtype, 2064, 40);
+    });
+  }
+}
+
+TEST_F(CudaOps, AdapterGemmsOfAHighRank) {
+  ExpectTwins([](Side& side) { RunThinGemms(side, kBF16, 144, kMostThinRank + 8); });
+}
+
+TEST_F(CudaOps, AdapterGemmsThatAddInPlaceTouchOnlyTheirColumns) {
   ExpectTwins([](Side& side) {
     side.Prepare({.rows = 144, .samples = 1, .sample_length = 1});
-    const Tensor x = side.Normal(kBF16, 144, 208);
-    const Tensor a = side.Normal(kBF16, 16, 208, 0.1);
-    const Tensor written = side.Blank(kBF16, 144, 16);
-    side.backend.Run(ops::LoraDown{x, a, written});
-    side.Expect("hidden", written);
-
-    // No adapter has the columns from 72 to 112. Sums in place are made not to cancel.
-    const Tensor hidden = side.Normal(kBF16, 144, 16);
-    const ops::LoraProjections projections = {{{side.Normal(kBF16, 8, 72), {0, 8}, {0, 72}},
-                                               {side.Normal(kBF16, 8, 40), {8, 8}, {112, 40}}}};
-    const Tensor out = side.Normal(kBF16, 144, 152, 10, 100);
-    side.backend.Run(ops::LoraUp{hidden, projections, 1.7F, out});
+    // These sums are made not to cancel.
+    const Tensor out = side.Normal(kBF16, 144, kOutputs, 10, 100);
+    side.backend.Run(ops::LoraUp{NormalTerm(side, kBF16, 144, 8), out});
     side.Expect("out", out);
-
-    const ops::LoraUpBackward up = {
-        side.Normal(kBF16, 144, 152),
-        hidden,
-        projections,
-        1.7F,
-        side.Blank(kBF16, 144, 16),
-        {{{side.Blank(kF32, 8, 72), false}, {side.Normal(kF32, 8, 40, 10, 200), true}}}};
-    side.backend.Run(up);
-    side.Expect("d_hidden", up.d_hidden);
-    side.Expect("first d_b", up.d_b[0].tensor);
-    side.Expect("second d_b", up.d_b[1].tensor);
-
-    const Tensor d_a = side.Blank(kF32, 16, 208);
-    side.backend.Run(ops::LoraDownWeightGradient{hidden, x, {d_a}});
-    side.Expect("d_a", d_a);
     const Tensor d_x = side.Normal(kBF16, 144, 208, 1, 10);
-    side.backend.Run(ops::LoraDownInputGradient{hidden, a, {d_x, true}});
+    side.backend.Run(ops::LoraDownInputGradient{
+        side.Normal(kBF16, 144, 16), side.Normal(kBF16, 16, 208, 0.1), {d_x, true}});
     side.Expect("d_x", d_x);
+  });
+}
+
+// Hopper's FP8 tensor cores keep about 14 bits of a partial sum.
+double SlackOf(DType dtype) { return IsFp8(dtype) ? 3e-3 : 1e-5; }
+
+void RunLinearWithAdapters(Side& side, DType dtype, int64_t rows, int64_t rank, double slack) {
+  constexpr int64_t kInputs = 208;
+  const DType half = HalfFor(dtype);
+  const DType forward = IsFp8(dtype) ? kE4M3 : dtype;
+  side.Prepare({.rows = rows, .samples = 1, .sample_length = 1});
+  const Operand x = NormalOperand(side, forward, rows, kInputs);
+  const Operand weight = NormalOperand(side, forward, kOutputs, kInputs);
+  const Operand d_out = NormalOperand(side, dtype, rows, kOutputs);
+  for (const bool adds : {false, true}) {
+    const Tensor out = side.Blank(half, rows, kOutputs);
+    side.backend.Run(ops::Linear{x, weight, out,
+                                 adds ? side.Normal(half, rows, kOutputs, 10) : Tensor{},
+                                 NormalTerm(side, half, rows, rank)});
+    side.Expect("out", out, slack);
+    const ops::LoraDownInputGradient down = {side.Normal(half, rows, rank),
+                                             side.Normal(half, rank, kInputs)};
+    const Tensor d_x =
+        adds ? side.Normal(half, rows, kInputs, 10) : side.Blank(half, rows, kInputs);
+    side.backend.Run(ops::LinearInputGradient{d_out, weight, {d_x, adds}, down.term()});
+    side.Expect("d_x", d_x, slack);
+  }
+}
+
+TEST_F(CudaOps, AGemmAddsItsAdaptersInEachFormat) {
+  for (const DType dtype : {kBF16, kF16, kE4M3, kE5M2}) {
+    SCOPED_TRACE(NameOf(dtype));
+    ExpectTwins([&](Side& side) {
+      RunLinearWithAdapters(side, dtype, 144, 8, SlackOf(dtype));
+      RunLinearWithAdapters(side, dtype, 272, 88, SlackOf(dtype));
+    });
+  }
+}
+
+TEST_F(CudaOps, AGemmAddsItsAdaptersOverMoreTilesThanRunAtOnce) {
+  ExpectTwins([](Side& side) { RunLinearWithAdapters(side, kE5M2, 7056, 16, SlackOf(kE5M2)); });
+}
+
+TEST_F(CudaOps, AGemmAddsItsAdaptersOnThePathOfOlderCards) {
+  // There the sum is rounded twice, the first time at up to 5 times the root mean square.
+  ExpectTwins([](Side& side) { RunLinearWithAdapters(side, kBF16, 144, 8, 5 * 0x1p-8); },
+              /*as_older_card=*/true);
+}
+
+TEST_F(CudaOps, AGemmWithAdaptersTakesALongFp8SumInPieces) {
+  ExpectTwins([](Side& side) {
+    constexpr int64_t kDepth = 2 * 8192 + 400;
+    side.Prepare({.rows = 32, .samples = 1, .sample_length = 1});
+    const ops::LoraDownInputGradient down = {side.Normal(kBF16, 32, 8),
+                                             side.Normal(kBF16, 8, 48, 30)};
+    const Tensor d_x = side.Blank(kBF16, 32, 48);
+    side.backend.Run(ops::LinearInputGradient{NormalOperand(side, kE5M2, 32, kDepth),
+                                              NormalOperand(side, kE4M3, kDepth, 48),
+                                              {d_x},
+                                              down.term()});
+    // Each of a piece's 256 steps may lose the 14th bit of a sum that is typically below this one.
+    side.Expect("d_x", d_x, 256 * 0x1p-14);
   });
 }
 

@@ -13,11 +13,11 @@
 namespace octet::testing {
 namespace {
 
-const absl::StatusOr<std::unique_ptr<Backend>>& Gpu(bool padded_attention) {
+const absl::StatusOr<std::unique_ptr<Backend>>& Gpu(bool as_older_card) {
   // Never destroyed, because the CUDA runtime may be gone by then.
   static const auto* const usual = new auto(OpenCudaBackend({}));
-  static const auto* const padded = new auto(OpenCudaBackend({.force_padded_attention = true}));
-  return padded_attention ? *padded : *usual;
+  static const auto* const older = new auto(OpenCudaBackend({.as_older_card = true}));
+  return as_older_card ? *older : *usual;
 }
 
 // The distance to the next number of the format.
@@ -130,10 +130,10 @@ void Side::Expect(const std::string& name, const Operand& operand) {
 
 std::string WhyNoGpu() { return std::string(Gpu(false).status().message()); }
 
-void ExpectTwins(const std::function<void(Side&)>& scenario, bool padded_attention) {
+void ExpectTwins(const std::function<void(Side&)>& scenario, bool as_older_card) {
   const auto cpu = MakeCpuBackend(std::min(4U, std::thread::hardware_concurrency()));
   Side expected(*cpu);
-  Side actual(*Gpu(padded_attention).value());
+  Side actual(*Gpu(as_older_card).value());
   scenario(expected);
   scenario(actual);
   ASSERT_FALSE(expected.results().empty());

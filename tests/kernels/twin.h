@@ -72,6 +72,6 @@ class Side {
 std::string WhyNoGpu();
 
 // Runs the scenario on the CPU and on the GPU, and compares what it expects.
-void ExpectTwins(const std::function<void(Side&)>& scenario, bool padded_attention = false);
+void ExpectTwins(const std::function<void(Side&)>& scenario, bool as_older_card = false);
 
 }  // namespace octet::testing

@@ -147,6 +147,8 @@ Operand ShardedWeights::UseQuantized(ParameterId id, void* bytes, ops::Axis axis
   if (place.fp8 && axis == ops::Axis::kRows)
     operand = {.transposed = cast_buffer_.Shaped(matrix.cols, matrix.rows)};
   operand = scales_.Bind(entry.scale, operand);
+  // The values never change, so neither does the scale that their first use fits.
+  if (std::exchange(entry.scale_is_fitted, true)) operand.fit_to = 0;
   backend_.Run(ops::Dequantize{matrix, operand});
   return operand;
 }
@@ -219,6 +221,7 @@ absl::Status ShardedWeights::RefreshWorkingCopies(bool only_trained) {
     Entry& entry = entries_[id];
     if (entry.is_cast) Cast(id, /*fit_scale=*/false);
     if (place.quantized) entry.transposed_is_stale = true;
+    entry.scale_is_fitted = false;
     if (depths.weights == depths.optimizer) continue;
     world_.FollowBackend();
     resharder_.Gather(resharder_.Own(entry.working, depths.weights, depths.optimizer),

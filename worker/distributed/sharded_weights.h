@@ -52,6 +52,8 @@ class ShardedWeights final : public WeightSource {
     int scale = 0;
     Tensor transposed;
     bool transposed_is_stale = false;
+    // Of a quantised matrix that is dequantised to FP8.
+    bool scale_is_fitted = false;
   };
 
   Entry TakeEntry(Arenas& arenas, const Placement& placement) const;

@@ -36,6 +36,19 @@ void UploadWords(Backend& backend, const std::vector<uint8_t>& bytes, const Shar
   NoteWork();
 }
 
+// A random base is only ever timed, so its values repeat, which spares minutes on a large model.
+std::vector<uint8_t> DrawQuantized(const QuantizedMatrix& form, const Parameter& parameter,
+                                   float deviation, uint64_t key) {
+  // A prime, so that rows do not repeat.
+  constexpr int64_t kPeriod = 65521;
+  std::vector<float> drawn(std::min(kPeriod, parameter.size()));
+  for (int64_t i = 0; i < std::ssize(drawn); ++i) drawn[i] = deviation * RandomNormal(key, i);
+  return QuantizeParameter(
+      form, parameter, [&](const ParameterPart& part, int64_t begin, std::span<float> values) {
+        for (float& value : values) value = drawn[(part.offset + begin++) % kPeriod];
+      });
+}
+
 }  // namespace
 
 void DrawWeights(Backend& backend, const ModelConfig& config, const ParameterTable& table,
@@ -46,10 +59,7 @@ void DrawWeights(Backend& backend, const ModelConfig& config, const ParameterTab
     const uint64_t key = KeyOf(seed, id);
     if (parameter.is_adapter()) continue;
     if (const QuantizedMatrix form = engine.quantized(id)) {
-      const auto draw = [&](const ParameterPart& part, int64_t begin, std::span<float> values) {
-        for (float& value : values) value = deviation * RandomNormal(key, part.offset + begin++);
-      };
-      UploadWords(backend, QuantizeParameter(form, parameter, draw), engine.shard(id));
+      UploadWords(backend, DrawQuantized(form, parameter, deviation, key), engine.shard(id));
     } else if (parameter.is_vector()) {
       UploadFloats(backend, std::vector<float>(parameter.size(), parameter.initial),
                    engine.weight(id));

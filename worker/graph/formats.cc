@@ -18,6 +18,8 @@ class Survey final : public ops::OperandVisitor {
     int plain_reads = 0;
     // Where its op would take FP8 codes for it.
     Operand* slot = nullptr;
+    // The readers that take its codes if there are no values.
+    std::vector<Operand*> indifferent;
     // The place in `codes` of its present values, or -1.
     int codes = -1;
   };
@@ -47,6 +49,10 @@ class Survey final : public ops::OperandVisitor {
       codes.push_back({operand.values, place_, linear_});
     }
     codes[index].readers.emplace_back(&operand, axis);
+  }
+
+  void ReadValuesOrCodes(Operand& operand) override {
+    uses[operand.values.symbol].indifferent.push_back(&operand);
   }
 
   std::vector<Use> uses;
@@ -95,6 +101,7 @@ void UseFp8(const Fp8Recipe& recipe, OpList& list) {
     if (fused) layout(Axis::kColumns);
     for (const auto& [operand, axis] : readers) *operand = layout(axis);
     if (fused) {
+      for (Operand* operand : use.indifferent) *operand = layout(Axis::kColumns);
       *use.slot = codes;
     } else {
       casts.emplace(first_reader, ops::Cast{source, codes});

@@ -16,6 +16,10 @@ void Fuse(OpList& list);
 // rule computes the loss too, and takes its place.
 void AddBackward(OpList& list);
 
+// Moves what adapters add to a Linear's result, and to its input's gradient, into the GEMM that
+// writes that tensor.
+void FuseAdapters(OpList& list);
+
 // Gives each activation its format. In FP8, an op whose result only GEMMs read writes it as FP8
 // codes in their layouts; other operands get a cast.
 void ChooseFormats(const Precision& precision, OpList& list);

@@ -74,6 +74,7 @@ Program CompileTraining(const Graph& graph, const Precision& precision,
   OpList list = graph.forward;
   Fuse(list);
   AddBackward(list);
+  FuseAdapters(list);
   ChooseFormats(precision, list);
   PlanRecompute(policy, list);
   return Finish(std::move(list));
@@ -82,6 +83,7 @@ Program CompileTraining(const Graph& graph, const Precision& precision,
 Program CompileEvaluation(const Graph& graph, const Precision& precision) {
   OpList list = graph.forward;
   Fuse(list);
+  FuseAdapters(list);
   ChooseFormats(precision, list);
   return Finish(std::move(list));
 }

@@ -29,7 +29,7 @@ Value Merged(const std::vector<Projection>& projections, const Value& x,
     bias.cols += outputs;
   }
   const Value out = x.New(weight.rows);
-  // A comes first, so that in backward it is the small GEMM that adds to x's gradient in place.
+  // A comes first, so that in both directions the adapters' term follows the Linear's own GEMM.
   const std::optional<ops::LoraUp> adapters = BeginAdapters(projections, x, out);
   graph.Add(ops::Linear{{x.tensor}, {graph.AddParameter(std::move(weight))}, out.tensor});
   if (adapters) graph.Add(*adapters);

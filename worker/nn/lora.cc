@@ -13,13 +13,13 @@ std::optional<ops::LoraUp> BeginAdapters(const std::vector<Projection>& projecti
   Graph& graph = *x.graph;
   const LoraOptions& lora = graph.options.lora;
   const int64_t rank = RoundUp(lora.rank, kRankMultiple);
-  ops::LoraUp up = {.scale = static_cast<float>(graph.parameters.adapter_scale), .out = out.tensor};
+  ops::LowRank term = {.scale = static_cast<float>(graph.parameters.adapter_scale)};
   Parameter a = {.kind = ParameterKind::kAdapter, .cols = x.width()};
   int64_t first_output = 0;
   for (const auto& [name, outputs] : projections) {
     if (lora.rank > 0 && lora.is_target(name)) {
       const ParameterPart b = {name + kLoraB, {lora.rank, outputs}, 0, /*transposed=*/true};
-      up.projections.at(a.parts.size()) = {
+      term.parts.at(a.parts.size()) = {
           graph.AddParameter({ParameterKind::kAdapter, rank, outputs, {b}, /*initial=*/0}),
           {a.rows, rank},
           {first_output, outputs}};
@@ -30,11 +30,11 @@ std::optional<ops::LoraUp> BeginAdapters(const std::vector<Projection>& projecti
   }
   if (a.parts.empty()) return std::nullopt;
 
-  up.hidden = x.New(a.rows).tensor;
+  term.hidden = x.New(a.rows).tensor;
   // No other Linear is recorded with this many before it.
   const Value input = Dropout(x, lora.dropout, /*place=*/graph.linears);
-  graph.Add(ops::LoraDown{input.tensor, graph.AddParameter(std::move(a)), up.hidden});
-  return up;
+  graph.Add(ops::LoraDown{{input.tensor}, graph.AddParameter(std::move(a)), term.hidden});
+  return ops::LoraUp{term, out.tensor};
 }
 
 }  // namespace octet::nn

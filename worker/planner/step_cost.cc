@@ -129,10 +129,9 @@ double StepCost::Seconds(const ProgramCost& cost, const Layout& layout,
           ? std::reduce(layer_values_.begin() + layout.transposed_layers, layer_values_.end(), 0.0)
           : 0;
   const double gradient = IsFp8(precision.gradients) ? 4 : SizeOf(precision.gradients);
-  // In forward, in backward, and for the layers that are recomputed. FP8 first measures the values.
+  // In forward, in backward, and for the layers that are recomputed.
   const double uses = 2 + 1.0 * policy.recomputed_layers / request_.graph.forward.layers;
-  const double each_use =
-      precision.fp8 ? 2 * RestingBytes(precision) + 1 : RestingBytes(precision) + 2;
+  const double each_use = RestingBytes(precision) + (precision.fp8 ? 1 : 2);
   const double dequantized = Dequantizes(precision) ? uses * each_use * linear_values_ : 0;
   const double micro_batch_bytes = trained_values_ * gradient + 2 * transposed + dequantized;
   const double total = passes + seconds(cost.outside_layers) +
