@@ -40,7 +40,9 @@ target_link_libraries(prepare_data PRIVATE octet_data)
 add_executable(large_cluster benchmarks/large_cluster.cc)
 target_link_libraries(large_cluster PRIVATE octet_test_cluster CURL::libcurl)
 target_compile_options(large_cluster PRIVATE -O0)
-set_target_properties(encode_lines large_cluster prepare_data PROPERTIES
+add_executable(time_ops benchmarks/time_ops.cc)
+target_link_libraries(time_ops PRIVATE octet_cuda_plugin)
+set_target_properties(encode_lines large_cluster prepare_data time_ops PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 foreach(folder common gpu kernels server client worker e2e fault fuzz deploy)

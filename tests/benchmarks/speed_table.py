@@ -6,12 +6,14 @@
 The models start from scratch, so only their config.json is read: from the Hub, or from
 the folders in FOLDER that have the names below. With --peer, that script times PyTorch right after
 each of Octet's runs; docs/performance.md says what it does. The parts are `dense`, `gemma`,
-`uneven` and `start`, and `lora`, which runs only if it is named.
+`uneven` and `start`, which are the default, and `lora`, `large`, `dpo` and `session`. The last needs
+Octet's Python package.
 """
 
 import argparse
 import json
 import random
+import string
 import subprocess
 import sys
 import tempfile
@@ -20,8 +22,6 @@ from pathlib import Path
 from typing import Any
 
 from timed_run import timed_run
-
-SEQ_LEN = 2048
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Model:
     peer_micro_batch: int
     # Cuts the model short.
     layers: int | None = None
+    seq_len: int = 2048
 
 
 QWEN = Model("qwen2.5-1.5b", "Qwen/Qwen2.5-1.5B", 131_072, 8)
@@ -42,13 +43,17 @@ GEMMAS = [
 ]
 LLAMA = Model("llama-3.1-8b", "meta-llama/Llama-3.1-8B", 32_768, 4)
 LORA_RANK = 16
+LLAMA_70B = Model("llama-3.1-70b", "meta-llama/Llama-3.1-70B", 8192, 1, seq_len=4096)
+PHI = Model("phi-3-mini-128k", "microsoft/Phi-3-mini-128k-instruct", 32_768, 4)
 # Each base with its `memory.limit`, and the format of the peer that it is compared with.
 BASES = [
-    ("auto", None, "fp8"),
-    ("bf16", None, "bf16"),
-    ("nf4", "9.2GiB", None),
-    ("nf4", "7.5GiB", None),
+    (LLAMA, "auto", None, "fp8"),
+    (LLAMA, "bf16", None, "bf16"),
+    (LLAMA, "nf4", "9.2GiB", None),
+    (LLAMA, "nf4", "7.5GiB", None),
 ]
+LARGE_BASES = [(LLAMA_70B, "nf4", None, None), (PHI, "int8", "12GiB", None)]
+STEP_TOKENS_OF_OBJECTIVES = 32_768
 PEER_VARIANTS = {"fp8": "compiled-fp8", "bf16": "compiled"}
 
 
@@ -63,7 +68,7 @@ def job(args: argparse.Namespace, model: Model, compute: str) -> dict[str, Any]:
     storage = dict.fromkeys(["weights", "gradients", "moments"], "bf16")
     return {
         "model": {"path": path, "from_scratch": True},
-        "data": {"synthetic": True, "seq_len": SEQ_LEN},
+        "data": {"synthetic": True, "seq_len": model.seq_len},
         "training": {"batch_tokens": model.step_tokens},
         "precision": storage | {"compute": "auto" if compute == "fp8" else compute},
         "resources": {"device": "cuda", "ranks": 1},
@@ -86,7 +91,8 @@ def full_samples(args: argparse.Namespace, model: Model, compute: str) -> str:
         sys.exit(f"auto chose {chosen} for {model.name}")
     speed = run.per_second("tokens")
     micro_batch = run.resolved_spec["training"]["micro_batch_tokens"]
-    row = f"| {model.name}, {compute} | {speed:,.0f} tokens/s, {micro_batch:,} a micro-batch |"
+    row = f"| {model.name}, {compute} | {speed:,.0f} tokens/s, {micro_batch:,} a micro-batch, "
+    row += f"{run.memory()} |"
     if not args.peer:
         return row + " | |"
     # Gemma's widths are such that PyTorch may be faster without FP8.
@@ -96,19 +102,22 @@ def full_samples(args: argparse.Namespace, model: Model, compute: str) -> str:
     return f"{row} {listed} | {speed / max(peers.values()):.3f} |"
 
 
-def adapters(args: argparse.Namespace, base: str, limit: str | None, peer: str | None) -> str:
-    spec = job(args, LLAMA, "auto") | {
+def adapters(
+    args: argparse.Namespace, model: Model, base: str, limit: str | None, peer: str | None
+) -> str:
+    spec = job(args, model, "auto") | {
         "adapter": {"rank": LORA_RANK, "base": base},
         "precision": {},
         "memory": {"limit": limit},
     }
     run = timed_run(args.bin / "octet", spec, args.steps)
     speed = run.per_second("tokens")
-    work = f"{LLAMA.name}, LoRA over {run.resolved_spec['adapter']['base']}"
-    row = f"| {work}{f' in {limit}' if limit else ''} | {speed:,.0f} tokens/s |"
+    work = f"{model.name}, LoRA over {run.resolved_spec['adapter']['base']}"
+    row = f"| {work}{f' in {limit}' if limit else ''} | {speed:,.0f} tokens/s, "
+    row += f"{run.memory()} |"
     if not (args.peer and peer):
         return row + " | |"
-    theirs = peer_speed(args, LLAMA, peer)
+    theirs = peer_speed(args, model, peer)
     return f"{row} {theirs:,.0f} (`{PEER_VARIANTS[peer]}`) | {speed / theirs:.3f} |"
 
 
@@ -129,8 +138,41 @@ def uneven_samples(args: argparse.Namespace) -> str:
     return (
         f"| {MISTRAL.name}, fp8, samples of {run.total('tokens') / run.total('samples'):.0f} "
         f"tokens on average and {max(lengths):,} at most | {run.per_second('samples'):.1f} "
-        f"samples/s, {padding:.1%} padding | | |"
+        f"samples/s, {padding:.1%} padding, {run.memory()} | | |"
     )
+
+
+def preferences(args: argparse.Namespace) -> str:
+    """Each side of a pair is as long as a sample of the ordinary job, and nearly all answer."""
+    spec = job(args, QWEN, "fp8")
+    spec["training"]["batch_tokens"] = STEP_TOKENS_OF_OBJECTIVES
+    ordinary = timed_run(args.bin / "octet", spec, 2 * args.steps).per_second("tokens")
+    rng = random.Random(0)
+    with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as data:
+        for _ in range(32):
+            sides = ("".join(rng.choices(string.ascii_letters, k=QWEN.seq_len - 8)) for _ in "ab")
+            row = dict(zip(["chosen", "rejected"], sides, strict=True), prompt="Answer:")
+            print(json.dumps(row), file=data)
+        data.flush()
+        spec["model"]["tokenizer"] = "bytes"
+        spec["data"] = {"train": [data.name], "seq_len": QWEN.seq_len}
+        spec["objective"] = {"kind": "dpo"}
+        speed = timed_run(args.bin / "octet", spec, 2 * args.steps).per_second("tokens")
+    return share_row("DPO", speed, ordinary)
+
+
+def session(args: argparse.Namespace) -> str:
+    from timed_session import session_speed
+
+    spec = job(args, QWEN, "fp8")
+    spec["training"]["batch_tokens"] = STEP_TOKENS_OF_OBJECTIVES
+    ordinary = timed_run(args.bin / "octet", spec, 2 * args.steps).per_second("tokens")
+    return share_row("a session", session_speed(args.bin, spec, 2 * args.steps), ordinary)
+
+
+def share_row(work: str, speed: float, ordinary: float) -> str:
+    share = f"{speed / ordinary:.1%} of an ordinary job's {ordinary:,.0f}"
+    return f"| {QWEN.name}, fp8, {work} | {speed:,.0f} tokens/s, {share} | | |"
 
 
 def start_up(args: argparse.Namespace) -> str:
@@ -157,12 +199,13 @@ def main() -> None:
         for part, jobs in [("dense", dense), ("gemma", [(model, "fp8") for model in GEMMAS])]:
             for model, compute in jobs if part in args.parts else []:
                 print(full_samples(args, model, compute), flush=True)
-    for base, limit, peer in BASES if "lora" in args.parts else []:
-        print(adapters(args, base, limit, peer), flush=True)
-    if "uneven" in args.parts:
-        print(uneven_samples(args), flush=True)
-    if "start" in args.parts:
-        print(start_up(args))
+    for part, bases in [("lora", BASES), ("large", LARGE_BASES)]:
+        for base in bases if part in args.parts else []:
+            print(adapters(args, *base), flush=True)
+    single = {"uneven": uneven_samples, "dpo": preferences, "session": session, "start": start_up}
+    for part, row in single.items():
+        if part in args.parts:
+            print(row(args), flush=True)
 
 
 if __name__ == "__main__":

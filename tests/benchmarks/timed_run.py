@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gpu_meters import DeviceMemory
+
 sys.path.append(str(Path(__file__).parent / "../testing"))
 from observe import read_steps
 
@@ -24,6 +26,12 @@ class Run:
     steps: list[dict[str, Any]]
     resolved_spec: dict[str, Any]
     seconds_to_first_report: float
+    # What the engine allocated, and NVML's peak, which includes CUDA's own share.
+    allocated_bytes: int
+    peak_bytes: int
+
+    def memory(self) -> str:
+        return f"{self.peak_bytes / 2**30:.2f} GiB ({self.allocated_bytes / 2**30:.2f} allocated)"
 
     def per_second(self, field: str) -> float:
         return self.total(field) / self.total("seconds")
@@ -43,21 +51,26 @@ def timed_run(octet: Path, spec: dict[str, Any], steps: int) -> Run:
         training = spec["training"] | {"steps": 1000}
         own = {"output_dir": str(output), "training": training, "checkpoint": {"every_steps": 0}}
         job.write_text(json.dumps(spec | own))
+        meter, peak = DeviceMemory(), 0
         started = time.monotonic()
         first_report = 0.0
         lines: list[dict[str, Any]] = []
         with log.open("w") as sink:
-            process = subprocess.Popen([octet, "run", job], stdout=sink, stderr=sink)
+            process = subprocess.Popen(
+                [octet, "run", job, "--json"], stdout=subprocess.PIPE, stderr=sink
+            )
         try:
             while len(lines) < WARM_UP_STEPS + steps:
                 if process.poll() is not None:
                     sys.exit(f"octet run ended early:\n{log.read_text()}")
                 time.sleep(0.02)
+                peak = max(peak, meter.used())
                 lines = read_steps(output)
                 if lines and not first_report:
                     first_report = time.monotonic() - started
         finally:
             process.send_signal(signal.SIGINT)
-            process.wait()
+            answer = process.communicate()[0]
         resolved = json.loads((output / "job.json").read_text())
-        return Run(lines[WARM_UP_STEPS:], resolved, first_report)
+        allocated = int(json.loads(answer)["plan"]["device_bytes"])
+        return Run(lines[WARM_UP_STEPS:], resolved, first_report, allocated, peak)

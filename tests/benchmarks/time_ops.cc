@@ -1,0 +1,175 @@
+// Times single ops on the GPU at the shapes of Llama-3.1-8B and Qwen2.5-1.5B, for work on kernels.
+//
+//   time_ops [TOKENS]
+
+#include <cstdio>
+#include <cstdlib>
+#include <functional>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/device/cuda_plugin.h"
+#include "kernels/ops/attention.h"
+#include "kernels/ops/cast.h"
+#include "kernels/ops/dequantize.h"
+#include "kernels/ops/fill.h"
+#include "kernels/ops/lora.h"
+
+namespace octet {
+namespace {
+
+using enum DType;
+
+constexpr int64_t kRank = 16;
+
+// Its tensors hold random values, since a card runs faster on zeros.
+class Bench {
+ public:
+  Bench(Backend& backend, const OpLimits& limits) : backend_(backend), tokens_(limits.rows) {
+    backend.Prepare(limits, Allocate(backend.WorkspaceBytes(limits)));
+  }
+
+  void* Allocate(int64_t bytes) {
+    return memory_.emplace_back(backend_.Allocate(bytes).value()).get();
+  }
+
+  template <typename T>
+  T* Copy(const std::vector<T>& values) {
+    void* memory = Allocate(values.size() * sizeof(T));
+    backend_.Upload(values.data(), values.size() * sizeof(T), memory);
+    return static_cast<T*>(memory);
+  }
+
+  Tensor Normal(int64_t rows, int64_t cols, DType dtype = kBF16) {
+    const Tensor tensor = {Allocate(rows * cols * SizeOf(dtype)), dtype, rows, cols};
+    backend_.Run(ops::FillNormal{tensor, 1, memory_.size()});
+    return tensor;
+  }
+
+  Operand Factor(DType dtype, int64_t rows, int64_t cols) {
+    if (!IsFp8(dtype)) return {Normal(rows, cols)};
+    const Operand codes = {{Allocate(rows * cols), dtype, rows, cols},
+                           {Allocate(rows * cols), dtype, cols, rows},
+                           Copy<Fp8Scale>({{1.0F / 64, 64}})};
+    backend_.Run(ops::Cast{Normal(rows, cols), codes});
+    return codes;
+  }
+
+  // Runs the op for long enough that the clock settles at the card's power limit.
+  template <typename Op>
+  void Time(const char* label, const Op& op) {
+    const auto seconds = [&](int repeats) {
+      backend_.Mark();
+      for (int i = 0; i < repeats; ++i) backend_.Run(op);
+      backend_.Mark();
+      return backend_.TakeIntervals().value().front() / repeats;
+    };
+    seconds(1);
+    const int repeats = 1 + static_cast<int>(0.06 / seconds(3));
+    seconds(repeats);
+    std::printf("  %s %.1f", label, seconds(repeats) * 1e9 / tokens_);
+  }
+
+ private:
+  Backend& backend_;
+  int64_t tokens_;
+  std::vector<DeviceMemory> memory_;
+};
+
+void TimeLinear(Backend& backend, int64_t tokens, bool fp8, int64_t inputs,
+                const std::vector<int64_t>& projections) {
+  const int64_t outputs = std::reduce(projections.begin(), projections.end());
+  const int64_t ranks = kRank * std::ssize(projections);
+  OpLimits limits = {tokens, 1, 1};
+  limits.AllowThinGemms(std::max(inputs, outputs), ranks);
+  Bench bench(backend, limits);
+  const Operand x = bench.Factor(fp8 ? kE4M3 : kBF16, tokens, inputs);
+  const Operand weight = bench.Factor(fp8 ? kE4M3 : kBF16, outputs, inputs);
+  const Operand d_out = bench.Factor(fp8 ? kE5M2 : kBF16, tokens, outputs);
+  const Tensor a = bench.Normal(ranks, inputs);
+  const Tensor hidden = bench.Normal(tokens, ranks);
+  ops::LoraUpBackward up = {d_out, {hidden}, bench.Normal(tokens, ranks)};
+  for (int64_t i = 0, first = 0; i < std::ssize(projections); first += projections[i++]) {
+    up.term.parts[i] = {
+        bench.Normal(kRank, projections[i]), {i * kRank, kRank}, {first, projections[i]}};
+    up.d_b[i] = {bench.Normal(kRank, projections[i], kF32)};
+  }
+  // As in a model, the layers that narrow their input add the residual.
+  ops::Linear forward = {x, weight, bench.Normal(tokens, outputs),
+                         outputs <= inputs ? bench.Normal(tokens, outputs) : Tensor{}};
+  ops::LinearInputGradient backward = {d_out, weight, {bench.Normal(tokens, inputs)}};
+
+  std::printf("%s", absl::StrCat(fp8 ? "fp8 " : "bf16 ", inputs, " to ", outputs, ":").c_str());
+  bench.Time("forward", forward);
+  forward.low_rank = up.term;
+  bench.Time("with adapters", forward);
+  bench.Time("input gradient", backward);
+  backward.low_rank = ops::LoraDownInputGradient{hidden, a}.term();
+  bench.Time("with adapters", backward);
+  bench.Time("A", ops::LoraDown{x, a, up.d_hidden});
+  bench.Time("A's gradient",
+             ops::LoraDownWeightGradient{hidden, x, {bench.Normal(ranks, inputs, kF32)}});
+  bench.Time("B's backward", up);
+  if (fp8) {
+    QuantizedMatrix nf4 = {CodeFormat::kNf4, outputs, inputs, kNf4Block};
+    nf4.data = bench.Normal(1, nf4.bytes() / 4, kF32).data;
+    bench.Time("from NF4", ops::Dequantize{nf4, {weight.values, {}, weight.scale}});
+    bench.Time("transposed", ops::Dequantize{nf4, {{}, weight.transposed, weight.scale}});
+  }
+  std::puts("");
+}
+
+// The samples' lengths take turns, in a job whose longest sample has `longest` tokens.
+void TimeAttention(Backend& backend, int64_t tokens, const AttentionShape& shape,
+                   const std::vector<int>& lengths, int longest) {
+  std::vector<int32_t> starts = {0};
+  for (size_t i = 0; starts.back() < tokens; ++i)
+    starts.push_back(std::min<int64_t>(tokens, starts.back() + lengths[i % lengths.size()]));
+  const int samples = static_cast<int>(starts.size()) - 1;
+  OpLimits limits = {tokens, 1024, longest};
+  limits.AllowAttention(shape);
+  Bench bench(backend, limits);
+  const auto qkv = [&]() -> ops::Qkv {
+    return {bench.Normal(tokens, shape.query_width()), bench.Normal(tokens, shape.kv_width()),
+            bench.Normal(tokens, shape.kv_width())};
+  };
+  const ops::Attention op = {
+      {shape, 0, 0.09F},
+      {tokens, samples, {bench.Copy(starts), kI32, samples + 1, 1}, {}, starts.data()},
+      qkv(),
+      bench.Normal(tokens, shape.query_width()),
+      bench.Normal(tokens, shape.heads, kF32)};
+  std::printf("attention of %d heads, %d samples, longest %d:", shape.heads, samples, longest);
+  bench.Time("forward", op);
+  bench.Time("backward",
+             ops::AttentionBackward{op, bench.Normal(tokens, shape.query_width()), qkv()});
+  std::puts("");
+}
+
+}  // namespace
+}  // namespace octet
+
+int main(int argc, char** argv) {
+  const int64_t tokens = argc > 1 ? std::atoll(argv[1]) : 16384;
+  const auto backend = octet::OpenCudaBackend({});
+  if (!backend.ok()) {
+    std::fprintf(stderr, "%s\n", backend.status().ToString().c_str());
+    return 1;
+  }
+  std::puts("Nanoseconds a token");
+  for (const bool fp8 : {true, false}) {
+    octet::TimeLinear(**backend, tokens, fp8, 4096, {4096, 1024, 1024});
+    octet::TimeLinear(**backend, tokens, fp8, 4096, {4096});
+    octet::TimeLinear(**backend, tokens, fp8, 4096, {14336, 14336});
+    octet::TimeLinear(**backend, tokens, fp8, 14336, {4096});
+  }
+  for (const octet::AttentionShape shape : {octet::AttentionShape{32, 8, 128}, {12, 2, 128}}) {
+    octet::TimeAttention(**backend, tokens, shape, {2048}, 2048);
+    octet::TimeAttention(**backend, tokens, shape, {2048}, 2049);
+    for (const int longest : {640, 2048})
+      octet::TimeAttention(**backend, tokens, shape, {90, 330, 150, 60, 610, 120, 210, 70},
+                           longest);
+  }
+}
