@@ -53,14 +53,17 @@ Json FromValue(const Message& message, const FieldDescriptor* field, int index) 
                                           : values.GetMessage(message, field));
 }
 
-// The API's maps have text for keys. They are sorted here, as protobuf gives them in any order.
+// The keys are sorted here, as protobuf gives them in any order. Numbers then become text.
 Json FromMap(const Message& message, const FieldDescriptor* field) {
-  std::map<std::string, Json> entries;
+  std::map<Json, Json> entries;
   for (int index = 0; index < message.GetReflection()->FieldSize(message, field); ++index) {
     const Json entry = FromValue(message, field, index);
-    entries[entry.value("key", "")] = entry.value("value", Json(""));
+    entries[entry.at("key")] = entry.at("value");
   }
-  return entries;
+  Json object = Json::object();
+  for (const auto& [key, value] : entries)
+    object[key.is_string() ? key.get<std::string>() : key.dump()] = value;
+  return object;
 }
 
 Json FromMessage(const Message& message) {
@@ -79,7 +82,8 @@ Json FromMessage(const Message& message) {
         list.push_back(FromValue(message, field, index));
       }
       object[field->name()] = std::move(list);
-    } else if (!field->has_presence() || values.HasField(message, field)) {
+    } else if (!field->has_presence() || values.HasField(message, field) ||
+               message.GetDescriptor()->map_key() != nullptr) {
       object[field->name()] = FromValue(message, field, 0);
     }
   }

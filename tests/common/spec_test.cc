@@ -181,6 +181,16 @@ TEST(Json, HasSnakeCaseKeysPlainNumbersAndShortEnumNames) {
             "{\n  \"code\": \"INVALID_INPUT\",\n  \"message\": \"\",\n  \"node\": \"\"\n}");
 }
 
+TEST(Json, WritesEachKindOfMapInTheOrderOfItsKeys) {
+  v1::StepReport step;
+  step.mutable_expert_load()->insert({{10, 1.5}, {0, 2}, {2, 0}});
+  EXPECT_THAT(ToJson(step, JsonLayout::kOneLine),
+              ::testing::HasSubstr(R"("expert_load":{"0":2.0,"2":0.0,"10":1.5})"));
+  v1::JobSpec spec;
+  spec.mutable_labels()->insert({{"b", ""}, {"a", "1"}});
+  EXPECT_EQ(ToJson(spec, JsonLayout::kOneLine), R"({"labels":{"a":"1","b":""}})");
+}
+
 TEST(Json, WritesNullForANumberThatIsNotFinite) {
   v1::StepReport step;
   step.set_loss(std::numeric_limits<double>::infinity());
