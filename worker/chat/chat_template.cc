@@ -86,6 +86,7 @@ absl::Status ChatTemplate::LearnHeaderAndEnding() {
   if (!Run(chat, false).ok()) chat.variables.emplace_back("tools", Value::List({}));
   OCTET_ASSIGN_OR_RETURN(const Rendering asked, Run(chat, false));
   OCTET_ASSIGN_OR_RETURN(const Rendering prompted, Run(chat, true));
+  after_reasoning_ = TextAfterReasoning(chat);
   chat.Add(Message::Of("assistant", "Answer"), true);
   OCTET_ASSIGN_OR_RETURN(const Rendering answered, Run(chat, false));
 
@@ -103,6 +104,21 @@ absl::Status ChatTemplate::LearnHeaderAndEnding() {
     header_ = (prompts ? prompt : text.substr(0, answer.begin)).substr(turn.begin);
   }
   return absl::OkStatus();
+}
+
+// What stands between the reasoning and the text of an answer to the chat.
+std::string ChatTemplate::TextAfterReasoning(Conversation chat) const {
+  constexpr std::string_view kReasoning = "Some reasoning";
+  Message answer = Message::Of("assistant", "Answer");
+  answer.content.reasoning = {{std::string(kReasoning)}};
+  answer.fields.emplace_back("thinking", Value::String(kReasoning));
+  chat.Add(answer, true);
+  const absl::StatusOr<Rendering> rendering = Run(chat, false);
+  const std::string_view text = rendering.ok() ? rendering->text.bytes() : "";
+  const size_t begin = text.rfind(kReasoning);
+  if (begin == std::string_view::npos) return "";
+  const std::string_view rest = text.substr(begin + kReasoning.size());
+  return std::string(rest.substr(0, rest.find("Answer")));
 }
 
 // Some templates paste the arguments in, so that an object fails or comes out in Python's spelling.
@@ -199,7 +215,11 @@ absl::StatusOr<RenderedChat> ChatTemplate::Render(const Conversation& chat) cons
   std::map<jinja::Origin, Range> last_passes;
   for (const Range& turn : turns) last_passes[turn.origin] = turn;
   for (const auto& [i, turn] : last_passes) {
-    if (IsAnswer(chat.messages[i])) result.endings.insert(EndingOf(text, turn));
+    const std::string ending = EndingOf(text, turn);
+    // gpt-oss ends earlier answers as it ends reasoning, where generation must go on.
+    const bool is_inner =
+        !ending.empty() && ending != ending_ && after_reasoning_.starts_with(ending);
+    if (IsAnswer(chat.messages[i]) && !is_inner) result.endings.insert(ending);
   }
   result.left_out = NoteOmissions(chat, text, source_, result.notes);
   return result;

@@ -44,6 +44,7 @@ class ChatTemplate {
   explicit ChatTemplate(jinja::Template parsed) : template_(std::move(parsed)) {}
 
   absl::Status LearnHeaderAndEnding();
+  std::string TextAfterReasoning(Conversation chat) const;
   bool NeedsArgumentsAsText() const;
   absl::StatusOr<jinja::Rendering> Run(const Conversation& chat, bool generation_prompt) const;
   Range Narrow(const jinja::Text& text, Range turn) const;
@@ -54,6 +55,7 @@ class ChatTemplate {
   // What comes before an answer in its turn, and what follows the last answer of a chat.
   std::string header_;
   std::string ending_;
+  std::string after_reasoning_;
   // Whether a call's arguments that are a string of JSON reach the template as an object.
   bool parses_arguments_ = false;
 };

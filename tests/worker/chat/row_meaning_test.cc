@@ -276,6 +276,21 @@ TEST_F(RowMeaning, AnAnswerThatIsLabelledBadIsNeverTrainedOn) {
   EXPECT_EQ(Shown(Json("{'instruction': 'Q', 'output': 'A', 'label': 0}")), "u:Q$a:[A$]");
 }
 
+TEST_F(RowMeaning, AMarkerThatAlsoEndsReasoningDoesNotStopGeneration) {
+  settings_.tokenizer = SmallTokenizer("gpt2");
+  const std::string two_answers = Answer("'content': 'A'}, {'role': 'assistant', 'content': 'B'");
+  const std::string turn = "{{ m.content }}{{ '<s>' if loop.last else '</s>' }}{% endfor %}";
+  UseTemplate("{% for m in messages %}" + turn);
+  ASSERT_OK(Prepare(two_answers));
+  EXPECT_EQ(end_tokens_.size(), 2);
+
+  UseTemplate("{% for m in messages %}{{ m.thinking + '</s>' if m.thinking }}" + turn);
+  ASSERT_OK(Prepare(two_answers));
+  Ids last;
+  ASSERT_OK((*Tokenizer::Load(settings_.tokenizer))->Encode("<s>", Tokenizer::Part::kFirst, last));
+  EXPECT_THAT(end_tokens_, ElementsAre(last.at(0)));
+}
+
 TEST_F(RowMeaning, TheTokenThatEndsAnAnswerIsFoundOrItsLackIsNamed) {
   settings_.tokenizer = SmallTokenizer("gpt2");
   Ids marker;
