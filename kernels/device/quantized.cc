@@ -12,15 +12,27 @@
 namespace octet {
 namespace {
 
-void QuantizeNf4(std::span<const float> values, float scale, uint8_t* codes) {
+std::array<float, kNf4Codes - 1> Nf4Midpoints() {
   std::array<float, kNf4Codes - 1> midpoints{};
   for (int code = 0; code + 1 < kNf4Codes; ++code)
     midpoints[code] = (Nf4Level(code) + Nf4Level(code + 1)) / 2;
+  return midpoints;
+}
+
+void QuantizeNf4(std::span<const float> values, float scale, uint8_t* codes) {
+  static const std::array midpoints = Nf4Midpoints();
   const float factor = 1 / std::max(scale, 1e-38F);
-  for (size_t i = 0; i < values.size(); ++i) {
-    int code = 0;
-    for (const float midpoint : midpoints) code += values[i] * factor > midpoint ? 1 : 0;
-    codes[i] = code;
+  // Whole blocks in arrays of their own let the compiler vectorise this.
+  for (size_t first = 0; first < values.size(); first += kNf4Block) {
+    const size_t count = std::min<size_t>(kNf4Block, values.size() - first);
+    std::array<float, kNf4Block> block{};
+    std::copy_n(&values[first], count, block.begin());
+    std::array<int, kNf4Block> below{};
+    for (int i = 0; i < kNf4Block; ++i) {
+#pragma GCC unroll 15
+      for (const float midpoint : midpoints) below[i] += block[i] * factor > midpoint ? 1 : 0;
+    }
+    std::copy_n(below.begin(), count, codes + first);
   }
 }
 

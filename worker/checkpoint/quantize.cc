@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <memory>
 
 namespace octet {
 namespace {
@@ -11,20 +12,27 @@ constexpr int64_t kChunkValues = 1 << 16;
 // A matrix's codes, each in a byte of its own, and its scales.
 struct Unpacked {
   explicit Unpacked(const QuantizedMatrix& matrix)
-      : form(matrix), codes(matrix.size()), scales(matrix.size() / matrix.block) {}
+      : form(matrix),
+        codes(std::make_unique_for_overwrite<uint8_t[]>(matrix.size())),
+        scales(matrix.size() / matrix.block) {}
 
-  std::vector<uint8_t> Pack() && {
+  std::vector<uint8_t> Pack() const {
+    std::vector<uint8_t> bytes(form.bytes());
+    const int64_t size = form.size();
     if (form.format == CodeFormat::kNf4) {
-      for (int64_t i = 0; i < form.size(); i += 2)
-        codes[i / 2] = codes[i] << 4 | (i + 1 < form.size() ? codes[i + 1] : 0);
+#pragma omp parallel for if (size > kChunkValues)
+      for (int64_t i = 0; i < size; i += 2)
+        bytes[i / 2] = codes[i] << 4 | (i + 1 < size ? codes[i + 1] : 0);
+    } else {
+      std::memcpy(bytes.data(), codes.get(), size);
     }
-    codes.resize(form.bytes());
-    std::memcpy(&codes[form.code_bytes()], scales.data(), scales.size() * sizeof(float));
-    return std::move(codes);
+    std::memcpy(&bytes[form.code_bytes()], scales.data(), scales.size() * sizeof(float));
+    return bytes;
   }
 
   QuantizedMatrix form;
-  std::vector<uint8_t> codes;
+  // Left for the threads to touch first, since one would take as long as all the quantising.
+  std::unique_ptr<uint8_t[]> codes;
   std::vector<float> scales;
 };
 
@@ -79,7 +87,7 @@ std::vector<uint8_t> QuantizeParameter(const QuantizedMatrix& form, const Parame
                                        const ReadPart& read) {
   Unpacked out(form);
   (form.is_fp8_operand() ? QuantizeWithOneScale : QuantizeInBlocks)(parameter, read, out);
-  return std::move(out).Pack();
+  return out.Pack();
 }
 
 std::vector<uint8_t> CopyQuantized(const QuantizedMatrix& form, const Parameter& parameter,
@@ -95,7 +103,7 @@ std::vector<uint8_t> CopyQuantized(const QuantizedMatrix& form, const Parameter&
         out.codes[part.offset + i] = stored.CodeAt(i);
     }
   }
-  return std::move(out).Pack();
+  return out.Pack();
 }
 
 }  // namespace octet

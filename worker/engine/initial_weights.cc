@@ -43,10 +43,14 @@ std::vector<uint8_t> DrawQuantized(const QuantizedMatrix& form, const Parameter&
   constexpr int64_t kPeriod = 65521;
   std::vector<float> drawn(std::min(kPeriod, parameter.size()));
   for (int64_t i = 0; i < std::ssize(drawn); ++i) drawn[i] = deviation * RandomNormal(key, i);
-  return QuantizeParameter(
-      form, parameter, [&](const ParameterPart& part, int64_t begin, std::span<float> values) {
-        for (float& value : values) value = drawn[(part.offset + begin++) % kPeriod];
-      });
+  const auto repeat = [&](const ParameterPart& part, int64_t begin, std::span<float> values) {
+    for (int64_t at = (part.offset + begin) % kPeriod; !values.empty(); at = 0) {
+      const int64_t count = std::min(std::ssize(values), kPeriod - at);
+      std::copy_n(&drawn[at], count, values.begin());
+      values = values.subspan(count);
+    }
+  };
+  return QuantizeParameter(form, parameter, repeat);
 }
 
 }  // namespace
