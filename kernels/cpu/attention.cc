@@ -85,15 +85,20 @@ class Heads {
                 scores, b.keys, by_query.data, by_query.stride, 1, by_key.data, by_key.stride);
   }
 
-  // The attention weights, zero where masked. Also writes each query's log-sum-exp.
-  void Weights(const Block& b, float* weights) const {
+  // The attention weights, zero where masked. Forward writes each query's log-sum-exp. Backward
+  // goes by that, to which a sink may have added.
+  void Weights(const Block& b, float* weights, bool is_forward) const {
     Dots(b, scale(), Queries(b), Keys(b), weights);
     for (int64_t i = 0; i < b.queries; ++i) {
       const int64_t query = b.first_query + i;
       float* row = weights + i * b.keys;
       float* first = row + (FirstVisible(query, b.first_key) - b.first_key);
       float* last = row + (args_.settings.bidirectional ? b.keys : query + 1 - b.first_key);
-      args_.log_sum_exp.as<float>()[query * shape_.heads + b.head] = Softmax(first, last - first);
+      const float own = Softmax(first, last - first);
+      float& stored = args_.log_sum_exp.as<float>()[query * shape_.heads + b.head];
+      if (is_forward) stored = own;
+      if (const float share = std::exp(own - stored); share != 1)
+        std::for_each(first, last, [share](float& weight) { weight *= share; });
       std::fill(row, first, 0.0F);
       std::fill(last, row + b.keys, 0.0F);
     }
@@ -120,7 +125,7 @@ void Attention(const ops::Attention& args) {
   const Heads heads(args);
   const Floats out = Zeros(args.out);
   heads.ForEachBlock([&](const Block& b, float* weights, float*) {
-    heads.Weights(b, weights);
+    heads.Weights(b, weights, /*is_forward=*/true);
     heads.MixKeys(b, weights, heads.Values(b), heads.At(out, b.first_query, b.head));
   });
   out.Store(args.out);
@@ -137,7 +142,7 @@ void AttentionBackward(const ops::AttentionBackward& op) {
   const Floats d_value = Zeros(d_qkv.value);
   heads.ForEachBlock([&](const Block& b, float* weights, float* d_scores) {
     const Strided d_block = heads.At(upstream, b.first_query, b.head);
-    heads.Weights(b, weights);
+    heads.Weights(b, weights, /*is_forward=*/false);
     heads.AddToKeys(b, weights, d_block, heads.At(d_value, b.first_key, b.kv_head));
     heads.Dots(b, 1, d_block, heads.Values(b), d_scores);
     for (int64_t i = 0; i < b.queries; ++i) {

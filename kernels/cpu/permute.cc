@@ -84,13 +84,13 @@ void UnpermuteBackward(const ops::UnpermuteBackward& op) {
   if (!op.d_weights) return;
 
   const Floats routed = Floats::Read(op.routed);
-  std::fill_n(op.d_weights.as<float>(), op.d_weights.size(), 0.0F);
 #pragma omp parallel for
-  for (int64_t row = 0; row < op.sources.rows; ++row) {
-    const int32_t choice = op.sources.as<int32_t>()[row];
-    if (choice < 0) continue;
-    op.d_weights.as<float>()[choice] = std::inner_product(routed.row(row), routed.row(row + 1),
-                                                          d_out.row(choice / per_token), 0.0F);
+  for (int64_t choice = 0; choice < op.rows.size(); ++choice) {
+    const int32_t row = op.rows.as<int32_t>()[choice];
+    op.d_weights.as<float>()[choice] =
+        row < 0 ? 0
+                : std::inner_product(routed.row(row), routed.row(row + 1),
+                                     d_out.row(choice / per_token), 0.0F);
   }
 }
 

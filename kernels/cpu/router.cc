@@ -55,6 +55,9 @@ void Route(const ops::Route& op) {
       std::ranges::fill(weights, 0.0F);
       continue;
     }
+    if (op.bias)
+      std::ranges::transform(probabilities, RowOf<float>(op.bias, 0), probabilities.begin(),
+                             std::plus());
     Softmax(probabilities);
     ChooseLikeliest(probabilities, choices);
     const float divisor = Divisor(op.settings, probabilities, choices);
@@ -62,14 +65,10 @@ void Route(const ops::Route& op) {
   }
 }
 
-// A sample's term of the summed balancing loss is this times the sum over the experts of its
-// choices times its probabilities.
 double BalanceFactor(const ops::ExpertShape& experts, const ops::RoutingSums& sums, int sample) {
-  const int32_t targets = sums.targets.as<int32_t>()[sample];
-  if (targets == 0) return 0;
   const std::span choices = RowOf<float>(sums.choices, sample);
-  const double routed = std::accumulate(choices.begin(), choices.end(), 0.0) / experts.per_token;
-  return 1.0 * targets * experts.count / (routed * routed);
+  return ops::BalanceFactor(experts, sums.targets.as<int32_t>()[sample],
+                            std::accumulate(choices.begin(), choices.end(), 0.0));
 }
 
 // `gradient` comes with that of the row's probabilities from the balancing loss, and leaves with
@@ -109,6 +108,7 @@ void RouteBackward(const ops::RouteBackward& op) {
       DifferentiateRow(op, row, gradient);
     }
   }
+  StoreColumnSums(values.data(), d_logits.rows, op.d_bias);
   if (op.d_router.tensor)
     Run(ops::Gemm{{d_logits, true}, {op.x, true}, ops::AddendOf(op.d_router), op.d_router.tensor});
   if (op.d_x.tensor)

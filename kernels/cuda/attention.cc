@@ -65,7 +65,8 @@ void AttentionRunner::Run(const Launch& launch, const ops::Attention& op,
   if (sizes_.packed) {
     SampleIndex index = index_;
     // Only samples of the longest length count as full, which keeps the graphs few.
-    if (op.packing.tokens == int64_t{op.packing.samples} * limits_.sample_length) {
+    if (!op.sums_by_row &&
+        op.packing.tokens == int64_t{op.packing.samples} * limits_.sample_length) {
       index.batch = op.packing.samples;
       return RunGraph(op, limits_.sample_length, /*full=*/true, index, tensors);
     }

@@ -56,6 +56,7 @@ class CudaBackend final : public Backend {
     gemms_.Prepare(limits.deterministic, workspace);
     char* scratch = static_cast<char*>(workspace) + kGemmWorkspaceBytes;
     launch_.scratch = scratch;
+    launch_.deterministic = limits.deterministic;
     attention_.Prepare(limits, {limits, can_pack_}, scratch + PartialSumBytes(limits));
   }
 

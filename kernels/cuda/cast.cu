@@ -1,5 +1,4 @@
-#include "kernels/cuda/operand_writer.cuh"
-#include "kernels/cuda/tile.cuh"
+#include "kernels/cuda/patch_writer.cuh"
 #include "kernels/ops/cast.h"
 
 namespace octet::cuda {
@@ -14,16 +13,7 @@ __global__ void __launch_bounds__(kThreads)
   for (int i = 0; i < kPatchRows; ++i) {
     in[i] = LoadIf(patch.Inside(i), At<T>(source, patch.row + i, patch.col));
   }
-  OperandWriter<kOutput> writer(out);
-  uint2 codes[kPatchRows];
-#pragma unroll
-  for (int i = 0; i < kPatchRows; ++i) {
-    codes[i] = writer.Put(patch.Inside(i), patch.row + i, patch.col, in[i].Unpack());
-  }
-  __shared__ TransposedTile tile;
-  if constexpr (IsFp8(kOutput)) tile.Stage(codes);
-  writer.Record();
-  if constexpr (IsFp8(kOutput)) tile.Flush(patch, out.transposed);
+  WritePatch<kOutput>(patch, out, [&](int i) { return in[i].Unpack(); });
 }
 
 __global__ void __launch_bounds__(kThreads) TransposeKernel(const Tensor source, const Tensor out) {

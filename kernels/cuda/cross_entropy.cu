@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cfloat>
 
-#include "kernels/cuda/vector.cuh"
+#include "kernels/cuda/operand_writer.cuh"
 #include "kernels/ops/cross_entropy.h"
 
 namespace octet::cuda {
@@ -22,14 +22,6 @@ struct RunningSum {
   float sum = 0;
 };
 
-__device__ float WarpMax(float value) {
-#pragma unroll
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-    value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, distance));
-  }
-  return value;
-}
-
 template <typename Half>
 __device__ Floats Logits(const Packed<Half>& packed, int col, int vocab_size) {
   Floats values = packed.Unpack();
@@ -40,6 +32,15 @@ __device__ Floats Logits(const Packed<Half>& packed, int col, int vocab_size) {
   return values;
 }
 
+template <typename Half>
+__device__ void StoreGradient(const ops::CrossEntropy& args, int col, const Floats& values) {
+  const Tensor& codes = args.codes.values;
+  if (!codes) return Store(At<Half>(args.logits, blockIdx.x, col), values);
+  *reinterpret_cast<uint2*>(At<uint8_t>(codes, blockIdx.x, col)) =
+      codes.dtype == DType::kE5M2 ? EncodeFp8<DType::kE5M2>(values)
+                                  : EncodeFp8<DType::kE4M3>(values);
+}
+
 // A block takes a row and passes over it twice. The first `kept` columns wait in shared memory
 // between the passes; the rest of all rows in flight fits in L2, so memory sees one read.
 template <typename Half>
@@ -48,7 +49,7 @@ __global__ void __launch_bounds__(kRowThreads)
   extern __shared__ uint4 shared_row[];
   __shared__ float shared[2][kWarp];
   Half* cache = reinterpret_cast<Half*>(shared_row);
-  Half* row = At<Half>(args.logits, blockIdx.x, 0);
+  const Half* row = At<Half>(args.logits, blockIdx.x, 0);
   const int cols = args.logits.cols;
   const int vocab_size = args.vocab_size;
   const int first = threadIdx.x * kVector;
@@ -58,7 +59,7 @@ __global__ void __launch_bounds__(kRowThreads)
   if (label < 0) {
     if (threadIdx.x == 0) args.losses.as<float>()[blockIdx.x] = 0;
     if (!args.write_gradient) return;
-    for (int col = first; col < cols; col += kStride) Store(row + col, Packed<Half>{});
+    for (int col = first; col < cols; col += kStride) StoreGradient<Half>(args, col, {});
     return;
   }
   const float chosen = row[label];
@@ -92,7 +93,8 @@ __global__ void __launch_bounds__(kRowThreads)
   if (threadIdx.x == 0) args.losses.as<float>()[blockIdx.x] = log_sum_exp - chosen;
   if (!args.write_gradient) return;
   const float* weights = args.weights.as<float>();
-  const float scale = args.loss_scale * (weights == nullptr ? 1 : weights[blockIdx.x]);
+  const float scale = args.loss_scale * (args.codes ? args.codes.scale->scale : 1) *
+                      (weights == nullptr ? 1 : weights[blockIdx.x]);
 
 // Backwards, to read the part that is in L2 before the writes push it out.
 #pragma unroll 2
@@ -103,7 +105,7 @@ __global__ void __launch_bounds__(kRowThreads)
     for (int j = 0; j < kVector; ++j) {
       values[j] = (__expf(values[j] - log_sum_exp) - (col + j == label ? 1 : 0)) * scale;
     }
-    Store(row + col, values);
+    StoreGradient<Half>(args, col, values);
   }
 }
 
@@ -128,6 +130,7 @@ void CrossEntropy(const Launch& launch, const ops::CrossEntropy& args) {
     CrossEntropyKernel<Half>
         <<<args.logits.rows, kRowThreads, kept * sizeof(Half), launch.stream>>>(args, kept);
   });
+  Transpose(launch, args.codes);
 }
 
 const bool kRegistered = Kernels::Register(CrossEntropy);

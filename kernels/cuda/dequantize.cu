@@ -1,5 +1,4 @@
-#include "kernels/cuda/operand_writer.cuh"
-#include "kernels/cuda/tile.cuh"
+#include "kernels/cuda/patch_writer.cuh"
 #include "kernels/ops/dequantize.h"
 
 namespace octet::cuda {
@@ -37,19 +36,10 @@ __global__ void __launch_bounds__(kThreads)
   __syncthreads();
 
   const Patch patch(source.rows, source.cols);
-  OperandWriter<kOutput> writer(out);
-  uint2 codes[kPatchRows];
-#pragma unroll
-  for (int i = 0; i < kPatchRows; ++i) {
+  WritePatch<kOutput>(patch, out, [&](int i) {
     const int64_t row = patch.row + i;
-    const Floats values =
-        patch.Inside(i) ? ValuesAt(source, row * source.cols + patch.col, nf4_levels) : Floats{};
-    codes[i] = writer.Put(patch.Inside(i), row, patch.col, values);
-  }
-  __shared__ TransposedTile tile;
-  if constexpr (IsFp8(kOutput)) tile.Stage(codes);
-  writer.Record();
-  if constexpr (IsFp8(kOutput)) tile.Flush(patch, out.transposed);
+    return patch.Inside(i) ? ValuesAt(source, row * source.cols + patch.col, nf4_levels) : Floats{};
+  });
 }
 
 void Dequantize(const Launch& launch, const ops::Dequantize& op) {

@@ -7,8 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "kernels/cuda/fp8_sums.h"
+#include "kernels/cuda/hopper/gemms.h"
 #include "kernels/cuda/launch.h"
-#include "kernels/cuda/low_rank_gemm.h"
 
 // cuBLASLt is column-major, so it sees each of our matrices transposed and computes
 // out^T = right * left^T: its A is our right factor, and its B our left.
@@ -37,7 +37,7 @@ bool AccumulatesFast(const ops::Gemm& args) {
   return IsFp8(args.left.matrix.dtype) && args.left.depth() <= LongestFp8Sum(args);
 }
 
-std::array<int64_t, 13> KeyOf(const ops::Gemm& args) {
+Gemms::Key KeyOf(const ops::Gemm& args) {
   const auto format = [](const Tensor& tensor) { return static_cast<int64_t>(tensor.dtype); };
   // 0 for a whole matrix, whose stride follows from the shape.
   const auto stride = [](const Tensor& matrix, const ops::ColumnRange& columns) {
@@ -66,10 +66,14 @@ void* StartOf(const Tensor& matrix, const ops::ColumnRange& columns) {
   return matrix.Values(columns.first, 0).data;
 }
 
+size_t PlaceOfTokens(const ops::Gemm& args) {
+  return args.role == ops::GemmRole::kWeightGradient ? 2 : 0;
+}
+
 // Gemms of one kind differ only in their number of tokens, by up to a half.
 std::string KindOf(const ops::Gemm& args) {
   std::array key = KeyOf(args);
-  int64_t& tokens = key[args.role == ops::GemmRole::kWeightGradient ? 2 : 0];
+  int64_t& tokens = key[PlaceOfTokens(args)];
   tokens = RoundUp(tokens, DivideUp(std::bit_floor<uint64_t>(tokens), 2));
   return absl::StrJoin(key, ",");
 }
@@ -78,7 +82,7 @@ std::string KindOf(const ops::Gemm& args) {
 constexpr double kLeastTimedFlops = 2e10;
 
 void Run(const Launch& launch, const ops::Gemm& op) {
-  if (op.low_rank && launch.is_hopper) return RunLowRankGemm(launch, op);
+  if (hopper::TryRun(launch, op)) return;
   launch.gemms->Run(op);
   for (const ops::Gemm& term : ops::GemmsThatAdd(op.low_rank, op.out)) launch.gemms->Run(term);
 }
@@ -195,8 +199,15 @@ Gemms::Algorithm Gemms::Fastest(const Plan& plan, ops::Gemm args,
 
 Gemms::Algorithm Gemms::Choose(const Plan& plan, const ops::Gemm& args) {
   const std::string kind = KindOf(args);
+  Key shape = KeyOf(args);
+  const int64_t tokens = std::exchange(shape[PlaceOfTokens(args)], 0);
+  Timed& timed = timed_[shape];
   const Algorithm* known = deterministic_ ? nullptr : cache_.Find(kind);
-  if (known != nullptr && CanRun(plan, *known)) return *known;
+  if (known != nullptr && tokens > timed.tokens) timed = {tokens, *known};
+  // Timing holds up training, so a shape is timed again only for over twice as many tokens.
+  const bool is_settled = known != nullptr || tokens <= 2 * timed.tokens;
+  if (known == nullptr && is_settled && 2 * tokens >= timed.tokens) known = &timed.algorithm;
+  if (!deterministic_ && known != nullptr && CanRun(plan, *known)) return *known;
 
   const std::vector<Algorithm> algorithms = Suggestions(plan, args);
   if (algorithms.empty()) {
@@ -206,12 +217,13 @@ Gemms::Algorithm Gemms::Choose(const Plan& plan, const ops::Gemm& args) {
     return {};
   }
   // Timing would destroy a sum that is kept in place.
-  if (deterministic_ || known != nullptr || args.addend.data == args.out.data ||
+  if (deterministic_ || is_settled || args.addend.data == args.out.data ||
       2.0 * args.out.rows * args.width() * args.left.depth() < kLeastTimedFlops) {
     return algorithms.front();
   }
   const Algorithm fastest = Fastest(plan, args, algorithms);
   if (stream_.status().ok()) cache_.Add(kind, fastest);
+  timed = {tokens, fastest};
   return fastest;
 }
 

@@ -12,9 +12,12 @@
 namespace octet::cuda {
 
 // GEMMs on cuBLASLt, with one plan for each shape. Its first suggestion can be a fifth
-// slower than another, so the first GEMM of each kind times them all.
+// slower than another, so the first GEMM of each shape times them all.
 class Gemms {
  public:
+  // All that an algorithm depends on.
+  using Key = std::array<int64_t, 13>;
+
   Gemms(Stream& stream, AlgorithmCache cache);
 
   // A deterministic GEMM takes cuBLASLt's first suggestion.
@@ -27,6 +30,11 @@ class Gemms {
   struct Plan {
     Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation;
     Layout left, right, out;
+    Algorithm algorithm{};
+  };
+  // The most tokens for which a shape's fastest algorithm is known, and that algorithm.
+  struct Timed {
+    int64_t tokens = 0;
     Algorithm algorithm{};
   };
 
@@ -48,7 +56,9 @@ class Gemms {
   bool deterministic_ = false;
   void* workspace_ = nullptr;
   Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
-  std::map<std::array<int64_t, 13>, Plan> plans_;
+  std::map<Key, Plan> plans_;
+  // By the key without its number of tokens.
+  std::map<Key, Timed> timed_;
 };
 
 }  // namespace octet::cuda

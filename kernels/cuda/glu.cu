@@ -1,3 +1,4 @@
+#include "kernels/cuda/glu.cuh"
 #include "kernels/cuda/operand_writer.cuh"
 #include "kernels/cuda/tile.cuh"
 #include "kernels/ops/glu.h"
@@ -6,11 +7,6 @@ namespace octet::cuda {
 namespace {
 
 using ops::Activation;
-
-template <Activation kActivation>
-__device__ float Sigmoid(float gate) {
-  return __fdividef(1, 1 + __expf(-ops::Logit<kActivation>(gate)));
-}
 
 template <typename Half>
 struct GateUp {
@@ -36,11 +32,8 @@ __global__ void __launch_bounds__(kThreads)
   OperandWriter<kOutput> writer(out);
 #pragma unroll
   for (int i = 0; i < kPatchRows; ++i) {
-    const Floats gate = in.gate[i].Unpack();
-    Floats values = in.up[i].Unpack();
-#pragma unroll
-    for (int j = 0; j < kVector; ++j) values[j] *= gate[j] * Sigmoid<kActivation>(gate[j]);
-    writer.Put(patch.Inside(i), patch.row + i, patch.col, values);
+    writer.Put(patch.Inside(i), patch.row + i, patch.col,
+               Gated<kActivation>(in.gate[i].Unpack(), in.up[i].Unpack()));
   }
   writer.Record();
 }
@@ -66,18 +59,8 @@ __global__ void __launch_bounds__(kThreads, 3)
   uint2 gate_codes[kPatchRows], up_codes[kPatchRows], out_codes[kPatchRows];
 #pragma unroll
   for (int i = 0; i < kPatchRows; ++i) {
-    const Floats gate = in.gate[i].Unpack();
-    const Floats up = in.up[i].Unpack();
-    const Floats upstream = d_out[i].Unpack();
-    Floats d_gate, d_up, out;
-#pragma unroll
-    for (int j = 0; j < kVector; ++j) {
-      const float sigmoid = Sigmoid<kActivation>(gate[j]);
-      const float activated = gate[j] * sigmoid;
-      d_gate[j] = upstream[j] * up[j] * ops::Slope<kActivation>(gate[j], sigmoid);
-      d_up[j] = upstream[j] * activated;
-      out[j] = up[j] * activated;
-    }
+    const auto [d_gate, d_up, out] =
+        GluGradients::Of<kActivation>(in.gate[i].Unpack(), in.up[i].Unpack(), d_out[i].Unpack());
     const int row = patch.row + i;
     gate_codes[i] = writer.Put(patch.Inside(i), row, patch.col, d_gate);
     up_codes[i] = writer.Put(patch.Inside(i), row, patch.cols + patch.col, d_up);
@@ -101,10 +84,8 @@ __global__ void __launch_bounds__(kThreads, 3)
 // Calls run(activation, output), each as a std::integral_constant, for each launch.
 template <typename Run>
 void ForEachLaunchOf(const Launch& launch, Activation activation, const Operand& operand, Run run) {
-  using enum Activation;
   ForEachLaunch(launch, operand, [&](auto output) {
-    if (activation == kSilu) return run(std::integral_constant<Activation, kSilu>{}, output);
-    run(std::integral_constant<Activation, kGeluTanh>{}, output);
+    WithActivation(activation, [&](auto kind) { run(kind, output); });
   });
 }
 

@@ -24,6 +24,8 @@ struct Launch {
   AttentionRunner* attention = nullptr;
   // The card has Hopper's own instructions, which later cards lack too.
   bool is_hopper = false;
+  // As in OpLimits.
+  bool deterministic = false;
 };
 
 // A file registers its kernels as `const bool kRegistered = Kernels::Register(Forward, Backward);`.

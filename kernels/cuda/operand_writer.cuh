@@ -36,7 +36,16 @@ void ForEachLaunch(const Launch& launch, const Operand& operand, Run run) {
   run(std::integral_constant<Output, kE5M2>{});
 }
 
-// Used by all kThreads threads of a block.
+// Of values that are scaled already. It saturates.
+template <DType kFormat>
+__device__ uint2 EncodeFp8(const Floats& values) {
+  const auto pair = [&](int i) -> uint32_t {
+    return __nv_cvt_float2_to_fp8x2({values[i], values[i + 1]}, __NV_SATFINITE,
+                                    kFormat == DType::kE5M2 ? __NV_E5M2 : __NV_E4M3);
+  };
+  return {pair(0) | pair(2) << 16, pair(4) | pair(6) << 16};
+}
+
 template <Output kOutput>
 class OperandWriter {
  public:
@@ -49,11 +58,10 @@ class OperandWriter {
     uint2 codes = {};
     if constexpr (IsHalf(kOutput)) {
       if (inside) Store(At<HalfOf<kOutput>>(operand_.values, row, col), values);
-    } else {
+    } else if constexpr (kOutput == Output::kMeasure) {
       Observe(values);
-    }
-    if constexpr (IsFp8(kOutput)) {
-      codes = {Encode(values, 0), Encode(values, 4)};
+    } else {
+      codes = Encode(values);
       if (inside && operand_.values) {
         *reinterpret_cast<uint2*>(At<uint8_t>(operand_.values, row, col)) = codes;
       }
@@ -61,10 +69,22 @@ class OperandWriter {
     return codes;
   }
 
-  // Adds what the block saw to the scale's record, with one set of atomics for the block. It is a
-  // barrier unless the output has 16 bits.
+  // The same for a kernel that stores the codes itself.
+  __device__ uint2 Encode(Floats values) {
+    Observe(values);
+    return EncodeFp8<kFormat>(values);
+  }
+
+  // Adds what the block's kThreads threads saw to the scale's record, with one set of atomics. It
+  // is a barrier unless the output has 16 bits.
   __device__ void Record() const {
     if constexpr (!IsHalf(kOutput)) RecordBlock();
+  }
+
+  // The same for one warp. One call in the grid is the first.
+  __device__ void RecordWarp(bool is_first) const {
+    const uint3 seen = SeenByWarp();
+    if (threadIdx.x % kWarp == 0) AddToRecord(seen, is_first);
   }
 
  private:
@@ -72,20 +92,25 @@ class OperandWriter {
 
   // Also scales the values.
   __device__ void Observe(Floats& values) {
-    float largest = 0;
+    float largest = fabsf(values[0]);
+    float smallest = largest;
 #pragma unroll
-    for (int i = 0; i < kVector; ++i) {
+    for (int i = 1; i < kVector; ++i) {
       largest = MaxOrNan(largest, fabsf(values[i]));
-      values[i] *= scale_;
-      const float magnitude = fabsf(values[i]);
-      if (magnitude > 0 && magnitude <= UnderflowThreshold(kFormat)) ++underflowed_;
+      smallest = fminf(smallest, fabsf(values[i]));
     }
     amax_ = MaxOrNan(amax_, largest);
-    // Saturation is rare, and these kernels have few instructions to spare.
-    if (largest * scale_ > SaturationThreshold(kFormat)) [[unlikely]] {
 #pragma unroll
-      for (int i = 0; i < kVector; ++i)
-        saturated_ += fabsf(values[i]) > SaturationThreshold(kFormat);
+    for (int i = 0; i < kVector; ++i) values[i] *= scale_;
+    // Both are rare, and these kernels have few instructions to spare.
+    if (largest * scale_ > SaturationThreshold(kFormat) ||
+        smallest * scale_ <= UnderflowThreshold(kFormat)) [[unlikely]] {
+#pragma unroll
+      for (int i = 0; i < kVector; ++i) {
+        const float magnitude = fabsf(values[i]);
+        saturated_ += magnitude > SaturationThreshold(kFormat);
+        underflowed_ += magnitude > 0 && magnitude <= UnderflowThreshold(kFormat);
+      }
     }
   }
 
@@ -96,31 +121,30 @@ class OperandWriter {
 
   __device__ void RecordBlock() const {
     __shared__ uint3 warps[kThreads / kWarp];
-    // Magnitudes order as their bits do, with NaN above infinity.
-    uint3 seen = Reduce({__float_as_uint(amax_), saturated_, underflowed_});
+    uint3 seen = SeenByWarp();
     if (threadIdx.x % kWarp == 0) warps[threadIdx.x / kWarp] = seen;
     __syncthreads();
     if (threadIdx.x >= kWarp) return;
     seen = Reduce(threadIdx.x < kThreads / kWarp ? warps[threadIdx.x] : uint3{});
-    if (threadIdx.x != 0) return;
+    if (threadIdx.x == 0) AddToRecord(seen, blockIdx.x == 0 && blockIdx.y == 0);
+  }
 
+  // Magnitudes order as their bits do, with NaN above infinity.
+  __device__ uint3 SeenByWarp() const {
+    return Reduce({__float_as_uint(amax_), saturated_, underflowed_});
+  }
+
+  __device__ void AddToRecord(uint3 seen, bool is_first) const {
     Fp8Scale& record = *operand_.scale;
     atomicMax(reinterpret_cast<unsigned*>(IsFp8(kOutput) ? &record.amax : &record.measured),
               seen.x);
     if constexpr (IsFp8(kOutput)) {
       Add(record.saturated, seen.y);
       Add(record.underflowed, seen.z);
-      if (blockIdx.x == 0 && blockIdx.y == 0) Add(record.values, operand_.rows() * operand_.cols());
+      if (is_first) Add(record.values, operand_.rows() * operand_.cols());
     }
   }
 
-  __device__ static uint32_t Encode(const Floats& values, int first) {
-    const auto pair = [&](int i) -> uint32_t {
-      return __nv_cvt_float2_to_fp8x2({values[i], values[i + 1]}, __NV_SATFINITE,
-                                      kOutput == Output::kE5M2 ? __NV_E5M2 : __NV_E4M3);
-    };
-    return pair(first) | pair(first + 2) << 16;
-  }
   __device__ static uint3 Reduce(uint3 seen) {
     return {__reduce_max_sync(kAllLanes, seen.x), __reduce_add_sync(kAllLanes, seen.y),
             __reduce_add_sync(kAllLanes, seen.z)};

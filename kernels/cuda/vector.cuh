@@ -128,6 +128,15 @@ __device__ T WarpSum(T value) {
   return value;
 }
 
+template <typename T>
+__device__ T WarpMax(T value) {
+#pragma unroll
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    value = max(value, __shfl_xor_sync(kAllLanes, value, distance));
+  }
+  return value;
+}
+
 // Every thread gets the sum. `shared` has a slot for each warp, and is free after the next barrier.
 template <typename T>
 __device__ T BlockSum(T value, T* shared) {

@@ -31,11 +31,22 @@ constexpr int64_t ThinGemmPartials(const OpLimits& limits) {
                            kMostThinGemmBlocks * kThinGemmCols * kThinGemmRanks);
 }
 
+// A router's FP32 values are split into so many of 16 bits.
+inline constexpr int kRouterTerms = 3;
+// Sorting counts each expert in so many runs of the choices.
+inline constexpr int kSortRuns = 32;
+
+// The terms of a router's weight and of its logits, or the counts of the sort.
+constexpr int64_t RouterPartials(const OpLimits& limits) {
+  return RoundUp(limits.experts, 8) *
+         std::max<int64_t>(kRouterTerms * (limits.router_width + limits.rows), kSortRuns);
+}
+
 // Norms write up to two sets of partial sums, and tiled kernels a row for each row of tiles.
 constexpr int64_t PartialSumBytes(const OpLimits& limits) {
-  const int64_t floats =
-      std::max({2 * std::max<int64_t>(limits.norm_width, 1) * kMostPartials,
-                DivideUp(limits.rows, kTileRows) * limits.bias_width, ThinGemmPartials(limits)});
+  const int64_t floats = std::max({2 * std::max<int64_t>(limits.norm_width, 1) * kMostPartials,
+                                   DivideUp(limits.rows, kTileRows) * limits.bias_width,
+                                   ThinGemmPartials(limits), RouterPartials(limits)});
   return RoundUp(4 * floats, 256);
 }
 

@@ -39,9 +39,10 @@ struct OpLimits {
   AttentionShape attention;
   // Some attention has fewer key heads than query heads.
   bool shares_keys = false;
-  // How many layers have a router, and how many experts each chooses from.
+  // How many layers have a router, how many experts each chooses from, and its input's width.
   int routers = 0;
   int experts = 0;
+  int64_t router_width = 0;
   DType activations = DType::kBF16;
   // The same arguments give the same bits, in this process and in the next.
   bool deterministic = false;

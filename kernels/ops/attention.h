@@ -30,8 +30,9 @@ struct Attention {
   Packing packing;
   Qkv qkv;
   Tensor out;
-  // For each row and head. Only backward reads it, so the order is the back end's own.
+  // For each row and head, in the back end's own order unless `sums_by_row`.
   Tensor log_sum_exp;
+  bool sums_by_row = false;
 
   static const char* name() { return "attention"; }
   void Operands(OperandVisitor& visitor) {

@@ -17,6 +17,9 @@ struct CrossEntropy {
   float loss_scale = 1;
   // FP32, and optional. Multiplies each row's gradient, and not its loss.
   Tensor weights;
+  // If present, these FP8 codes get the gradient in place of the logits, at the scale that they
+  // have. Its record is left alone.
+  Operand codes;
 
   static const char* name() { return "loss"; }
 };

@@ -7,8 +7,8 @@
 namespace octet::ops {
 
 struct ExpertShape {
-  // Each expert's rows are padded to a multiple of this, which FP8 GEMMs need.
-  static constexpr int64_t kRowMultiple = 16;
+  // Each expert's rows are padded to a multiple of this, the height of a GEMM's tile.
+  static constexpr int64_t kRowMultiple = 128;
 
   explicit operator bool() const { return count > 0; }
   // Holds any routing of so many tokens, so none is dropped and the host need not know it.

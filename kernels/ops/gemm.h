@@ -7,7 +7,7 @@
 
 namespace octet::ops {
 
-// Some of a matrix's columns, or by default all. On a GPU both numbers are multiples of 8.
+// Some of a matrix's columns, or by default all. On a GPU both bounds are at 16 bytes.
 struct ColumnRange {
   int64_t first = 0;
   int64_t count = 0;

@@ -1,22 +1,13 @@
 #pragma once
 
 #include "kernels/ops/expert_shape.h"
+#include "kernels/ops/grouped_gemm.h"
 #include "kernels/ops/linear.h"
 
 // A Linear for each expert, on its own routed rows. The experts' weights are one matrix, each
 // outputs x inputs below the last, and in FP8 they share one scale.
 
 namespace octet::ops {
-
-// The GEMMs of all experts. `all` has their operands whole, and its role says how they are divided.
-// Routed rows past the last expert's become zeros.
-struct GroupedGemm {
-  Gemm all;
-  // As Permutation's.
-  Tensor starts;
-
-  static const char* name() { return "grouped GEMM"; }
-};
 
 inline Cost GroupedCost(const Operand& activation, const ExpertShape& experts, int64_t all_outputs,
                         int64_t inputs) {

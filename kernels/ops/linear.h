@@ -40,14 +40,15 @@ struct LinearInputGradient {
     visitor.Write(d_x);
   }
   Cost cost() const { return GemmCost(d_out, weight.rows(), weight.cols(), low_rank); }
-  void RunOn(Backend& backend) const {
-    backend.Run(Gemm{.left = FactorOf(d_out, Axis::kColumns),
-                     .right = FactorOf(weight, Axis::kRows),
-                     .addend = AddendOf(d_x),
-                     .out = d_x.tensor,
-                     .role = GemmRole::kInputGradient,
-                     .low_rank = low_rank});
+  Gemm AsGemm() const {
+    return {.left = FactorOf(d_out, Axis::kColumns),
+            .right = FactorOf(weight, Axis::kRows),
+            .addend = AddendOf(d_x),
+            .out = d_x.tensor,
+            .role = GemmRole::kInputGradient,
+            .low_rank = low_rank};
   }
+  void RunOn(Backend& backend) const { backend.Run(AsGemm()); }
 };
 
 // d_weight = d_out^T * x
@@ -87,13 +88,14 @@ struct Linear {
     visitor.Write(out);
   }
   Cost cost() const { return GemmCost(x, weight.rows(), weight.cols(), low_rank); }
-  void RunOn(Backend& backend) const {
-    backend.Run(Gemm{.left = FactorOf(x, Axis::kColumns),
-                     .right = FactorOf(weight, Axis::kColumns),
-                     .addend = addend,
-                     .out = out,
-                     .low_rank = low_rank});
+  Gemm AsGemm() const {
+    return {.left = FactorOf(x, Axis::kColumns),
+            .right = FactorOf(weight, Axis::kColumns),
+            .addend = addend,
+            .out = out,
+            .low_rank = low_rank};
   }
+  void RunOn(Backend& backend) const { backend.Run(AsGemm()); }
   // The weight's gradient comes first, so that its reduction starts early.
   void Backward(Tape& tape) const {
     const Operand d_out = {tape.GradientOf(out)};

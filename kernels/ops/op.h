@@ -42,6 +42,8 @@ struct Packing {
 struct LossSink {
   double* sum = nullptr;
   float scale = 1;
+  // The largest magnitude among the targets' own weights.
+  float largest_weight = 1;
 };
 
 // What the routers of experts have added up, on the device.

@@ -34,13 +34,14 @@ struct UnpermuteBackward {
   Tensor sources;
   // May be absent.
   Operand d_routed;
-  // Both are absent if the weights need no gradient.
+  // These are absent if the weights need no gradient.
   Tensor routed;
+  Tensor rows;
   Tensor d_weights;
 
   static const char* name() { return "unpermute backward"; }
   void Operands(OperandVisitor& visitor) {
-    visitor.Read(d_out, weights, sources, routed);
+    visitor.Read(d_out, weights, sources, routed, rows);
     if (d_routed) visitor.Write(d_routed);
     visitor.Write(d_weights);
   }
@@ -66,6 +67,7 @@ struct Unpermute {
     if (tape.Needs(routed)) backward.d_routed = {tape.Fresh(routed)};
     if (tape.Needs(weights)) {
       backward.routed = routed;
+      backward.rows = rows;
       backward.d_weights = tape.Fresh(weights);
     }
     if (backward.d_routed || backward.d_weights) tape.Add(backward);

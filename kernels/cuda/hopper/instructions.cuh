@@ -22,6 +22,11 @@ __device__ inline void SyncCluster() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
+// Barrier 0 is the block's.
+__device__ inline void SyncWarpgroup(int warpgroup) {
+  asm volatile("bar.sync %0, %1;" ::"r"(1 + warpgroup), "n"(kWarpgroup) : "memory");
+}
+
 struct Barrier {
   __device__ void Init(int arrivals) const {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals));
@@ -100,10 +105,27 @@ __device__ inline uint4 LoadMatrices(uint32_t address) {
   return pairs;
 }
 
+__device__ inline uint4 LoadMatricesTransposed(uint32_t address) {
+  uint4 pairs;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(pairs.x), "=r"(pairs.y), "=r"(pairs.z), "=r"(pairs.w)
+               : "r"(address)
+               : "memory");
+  return pairs;
+}
+
 __device__ inline void StoreMatrices(uint32_t address, uint4 pairs) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%4], {%0, %1, %2, %3};" ::"r"(pairs.x),
                "r"(pairs.y), "r"(pairs.z), "r"(pairs.w), "r"(address)
                : "memory");
+}
+
+__device__ inline uint4 LoadShared(uint32_t address) {
+  return *static_cast<const uint4*>(__cvta_shared_to_generic(address));
+}
+
+__device__ inline void StoreShort(uint32_t address, uint16_t value) {
+  *static_cast<uint16_t*>(__cvta_shared_to_generic(address)) = value;
 }
 
 // Describes a factor to wgmma. A transposed one is several tiles side by side, so many bytes apart.
@@ -128,26 +150,24 @@ __device__ inline uint64_t Descriptor(uint32_t address, uint64_t tile_bytes = 16
   OCTET_4_SUMS(i), OCTET_4_SUMS(i + 4), OCTET_4_SUMS(i + 8), OCTET_4_SUMS(i + 12)
 #define OCTET_64_SUMS(i) \
   OCTET_16_SUMS(i), OCTET_16_SUMS(i + 16), OCTET_16_SUMS(i + 32), OCTET_16_SUMS(i + 48)
-#define OCTET_WGMMA(types, transposes)                                     \
-  asm volatile(                                                            \
-      "{.reg .pred adds; setp.ne.b32 adds, %130, 0;"                       \
-      "wgmma.mma_async.sync.aligned.m64n256" types " " OCTET_SUM_REGISTERS \
-      ", %128, %129, adds, 1, 1" transposes ";}"                           \
-      : OCTET_64_SUMS(0), OCTET_64_SUMS(64)                                \
-      : "l"(left), "l"(right), "r"(int{adds}), "n"(int{kRightTransposed}))
+#define OCTET_WGMMA(types, transposes)                                              \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n256" types " " OCTET_SUM_REGISTERS \
+               ", %128, %129, 1, 1, 1" transposes ";"                               \
+               : OCTET_64_SUMS(0), OCTET_64_SUMS(64)                                \
+               : "l"(left), "l"(right), "n"(int{kLeftTransposed}), "n"(int{kRightTransposed}))
 
 // A thread's share of a warpgroup's 64 x 256 sums. A warp has 16 rows. Of each 8 columns a thread
 // has two, first in the row `lane / 4` and then 8 rows below.
 struct Sums {
   static constexpr int kCount = 128;
 
-  // Starts a product that is 32 bytes deep. The right factor is E4M3 if the left one is FP8.
-  template <DType kLeft, bool kRightTransposed>
-  __device__ void Multiply(uint64_t left, uint64_t right, bool adds) {
+  // Starts to add a product that is 32 bytes deep. The right factor is E4M3 if the left one is FP8.
+  template <DType kLeft, bool kLeftTransposed, bool kRightTransposed>
+  __device__ void Multiply(uint64_t left, uint64_t right) {
     if constexpr (kLeft == DType::kE4M3) OCTET_WGMMA("k32.f32.e4m3.e4m3", "");
     if constexpr (kLeft == DType::kE5M2) OCTET_WGMMA("k32.f32.e5m2.e4m3", "");
-    if constexpr (kLeft == DType::kBF16) OCTET_WGMMA("k16.f32.bf16.bf16", ", 0, %131");
-    if constexpr (kLeft == DType::kF16) OCTET_WGMMA("k16.f32.f16.f16", ", 0, %131");
+    if constexpr (kLeft == DType::kBF16) OCTET_WGMMA("k16.f32.bf16.bf16", ", %130, %131");
+    if constexpr (kLeft == DType::kF16) OCTET_WGMMA("k16.f32.f16.f16", ", %130, %131");
   }
 
   // Products go between these two, and are then one group.

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <type_traits>
+
+#include "kernels/cuda/vector.cuh"
+#include "kernels/ops/activation.h"
+
+// The arithmetic of a GLU, for its own kernels and for the GEMMs that end with one.
+
+namespace octet::cuda {
+
+template <ops::Activation kActivation>
+__device__ float Sigmoid(float gate) {
+  // __expf and __fdividef spend as many instructions again on subnormal numbers.
+  float value = -1.44269504F * ops::Logit<kActivation>(gate);
+  asm("ex2.approx.ftz.f32 %0, %0; add.f32 %0, %0, 1.0; rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
+template <ops::Activation kActivation>
+__device__ Floats Gated(const Floats& gate, Floats up) {
+#pragma unroll
+  for (int j = 0; j < kVector; ++j) up[j] *= gate[j] * Sigmoid<kActivation>(gate[j]);
+  return up;
+}
+
+struct GluGradients {
+  template <ops::Activation kActivation>
+  __device__ static GluGradients Of(const Floats& gate, const Floats& up, const Floats& d_out) {
+    GluGradients results;
+#pragma unroll
+    for (int j = 0; j < kVector; ++j) {
+      const float sigmoid = Sigmoid<kActivation>(gate[j]);
+      const float activated = gate[j] * sigmoid;
+      results.d_gate[j] = d_out[j] * up[j] * ops::Slope<kActivation>(gate[j], sigmoid);
+      results.d_up[j] = d_out[j] * activated;
+      results.out[j] = up[j] * activated;
+    }
+    return results;
+  }
+
+  Floats d_gate, d_up;
+  // The forward result again.
+  Floats out;
+};
+
+// Calls visit(std::integral_constant<Activation, ...>).
+template <typename Visit>
+void WithActivation(ops::Activation activation, Visit visit) {
+  using enum ops::Activation;
+  if (activation == kSilu) return visit(std::integral_constant<ops::Activation, kSilu>{});
+  visit(std::integral_constant<ops::Activation, kGeluTanh>{});
+}
+
+}  // namespace octet::cuda

@@ -1,0 +1,81 @@
+#pragma once
+
+#include "kernels/cuda/hopper/gemm_kernel.cuh"
+
+namespace octet::cuda::hopper {
+
+// The sums of a GEMM that is not grouped. Its low-rank term is a few more steps along the summed
+// axis, in 16 bits, so it costs no pass over the result. The two halves of a tile start at `col`
+// and at `second_col`.
+class DenseProduct {
+ public:
+  explicit DenseProduct(const ops::Gemm& gemm)
+      : factors_(gemm), low_rank_scale_(gemm.low_rank.scale) {
+    for (const auto& [b, hidden, out] : gemm.low_rank.parts) {
+      if (!b) continue;
+      parts_[part_count_++] = {MapOf(gemm.low_rank.hidden, kRows, hidden), MapOf(b, kRowHalves),
+                               static_cast<int>(b.rows), static_cast<int>(out.first),
+                               static_cast<int>(out.first + out.count)};
+    }
+  }
+
+  template <typename F>
+  __device__ void Load(Producer& producer, int row, int col, int second_col) const {
+    const int half = BlockInCluster();
+    const int own_col = half == 0 ? col : second_col;
+    for (int k = 0; k < factors_.stages * F::kDepth; k += F::kDepth) {
+      const Stage stage = producer.Acquire();
+      stage.LoadLeft<F>(factors_.left, row, k);
+      stage.LoadRightHalf<F>(half, factors_.right, own_col, k);
+    }
+    ForEachLowRankStage(col, second_col, [&](const Part& part, int k) {
+      using Halves = Factors<F::kHalf, false, true>;
+      const Stage stage = producer.Acquire();
+      stage.LoadLeft<Halves>(part.hidden, row, k);
+      stage.LoadRightHalf<Halves>(half, part.b, own_col - part.first, k);
+    });
+  }
+
+  // Without `kInPieces` the sum must be no longer than LongestFp8Sum.
+  template <bool kInPieces, typename F>
+  __device__ void Multiply(Consumer<F>& consumer, int col, int second_col) const {
+    // The sums are kept in units of the low-rank term's scale.
+    const float scale = factors_.scale() / low_rank_scale_;
+    if constexpr (kInPieces) {
+      consumer.MultiplyInPieces(factors_.stages, factors_.longest_sum);
+    } else {
+      consumer.Multiply(factors_.stages);
+    }
+    consumer.Scale(scale);
+    ForEachLowRankStage(col, second_col, [&](const Part& part, int k) {
+      consumer.MultiplyHalves(min(part.rank - k, kRowHalves));
+    });
+    consumer.Scale(low_rank_scale_);
+  }
+
+ private:
+  struct Part {
+    __device__ bool Overlaps(int col) const { return first < col + kHalfCols && col < end; }
+
+    CUtensorMap hidden, b;
+    int rank, first, end;
+  };
+
+  template <typename Visit>
+  __device__ void ForEachLowRankStage(int col, int second_col, Visit visit) const {
+#pragma unroll 1
+    for (int i = 0; i < part_count_; ++i) {
+      const Part& part = parts_[i];
+      if (!part.Overlaps(col) && !part.Overlaps(second_col)) continue;
+#pragma unroll 1
+      for (int k = 0; k < part.rank; k += kRowHalves) visit(part, k);
+    }
+  }
+
+  FactorMaps factors_;
+  Part parts_[3] = {};
+  int part_count_ = 0;
+  float low_rank_scale_;
+};
+
+}  // namespace octet::cuda::hopper

@@ -1,0 +1,142 @@
+#pragma once
+
+#include <dlfcn.h>
+
+#include <algorithm>
+
+#include "kernels/cuda/fp8_sums.h"
+#include "kernels/cuda/hopper/pipeline.cuh"
+
+// The kernel around the pipeline. A `Problem` is its argument, and has
+//   Factors                          their formats
+//   tiles                            a TileGrid
+//   Load(producer, down, across)     which fills the stages of one tile
+//   Compute(consumer, down, across)  which takes the same stages, and writes the tile.
+
+namespace octet::cuda::hopper {
+
+// Counts the tiles of clusters, which are two blocks' tiles high.
+struct TileGrid {
+  // So many, one above the other, run side by side, which keeps their factors in L2.
+  static constexpr int kBand = 8;
+
+  template <typename Visit>
+  __device__ void ForEachOwn(Visit visit) const {
+    const int band_size = kBand * across;
+    for (int tile = blockIdx.x / kCluster; tile < down * across; tile += gridDim.x / kCluster) {
+      const int top = tile / band_size * kBand;
+      const int height = min(kBand, down - top);
+      visit(top + tile % band_size % height, tile % band_size / height);
+    }
+  }
+
+  int down, across;
+};
+
+inline int TilesDown(int64_t rows) { return DivideUp(rows, kCluster * kRows); }
+
+// Of this block's part of a cluster's tile.
+__device__ inline int FirstRow(int down) { return (down * kCluster + BlockInCluster()) * kRows; }
+
+// For tiles of so many rows. A map that the driver refuses stays empty, and fails the launch.
+inline CUtensorMap MapOf(const Tensor& matrix, cuuint32_t tile_rows,
+                         const ops::ColumnRange& columns = {}) {
+  static const auto encode = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(
+      dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuTensorMapEncodeTiled"));
+  CUtensorMap map = {};
+  if (!matrix) return map;
+  const cuuint32_t value_bytes = SizeOf(matrix.dtype);
+  const cuuint64_t sizes[] = {static_cast<cuuint64_t>(columns.CountIn(matrix)),
+                              static_cast<cuuint64_t>(matrix.rows)};
+  const cuuint64_t stride = matrix.cols * value_bytes;
+  const cuuint32_t tile[] = {kRowBytes / value_bytes, tile_rows};
+  const cuuint32_t steps[] = {1, 1};
+  encode(&map, value_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 2,
+         matrix.Values(columns.first, 0).data, sizes, &stride, tile, steps,
+         CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+         CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  return map;
+}
+
+// Where a GEMM's factors are, and what multiplies their product.
+struct FactorMaps {
+  explicit FactorMaps(const ops::Gemm& gemm)
+      : left(MapOf(gemm.left.matrix, gemm.left.transposed ? kRowHalves : kRows)),
+        right(MapOf(gemm.right.matrix, gemm.right.transposed ? kRowHalves : kHalfCols)),
+        left_scale(gemm.left.scale),
+        right_scale(gemm.right.scale),
+        alpha(gemm.alpha),
+        stages(Stages(gemm, gemm.left.depth())),
+        longest_sum(Stages(gemm, LongestFp8Sum(gemm))) {}
+
+  static int Stages(const ops::Gemm& gemm, int64_t depth) {
+    return DivideUp(depth * SizeOf(gemm.left.matrix.dtype), kRowBytes);
+  }
+  __device__ float scale() const {
+    return left_scale == nullptr ? alpha : alpha * left_scale->inverse * right_scale->inverse;
+  }
+
+  CUtensorMap left, right;
+  const Fp8Scale *left_scale, *right_scale;
+  float alpha;
+  // Of the whole sum, and of as much as FP8 tensor cores may add up.
+  int stages, longest_sum;
+};
+
+inline constexpr int kBlockThreads = kWarpgroup + kConsumerWarps * kWarp;
+inline constexpr int kSharedAlignment = 1024;
+
+template <typename Problem>
+__global__ void __cluster_dims__(kCluster) __launch_bounds__(kBlockThreads, 1)
+    GemmKernel(const __grid_constant__ Problem problem) {
+  extern __shared__ char memory[];
+  const uint32_t shared = RoundUp(__cvta_generic_to_shared(memory), kSharedAlignment);
+  if (threadIdx.x < kStages) {
+    const Stage stage = {shared, threadIdx.x};
+    stage.full().Init(1);
+    stage.empty().Init(kCluster * kConsumerWarps);
+  }
+  SyncCluster();
+
+  // The shuffle tells the compiler that the warp agrees on this.
+  const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
+  if (warp >= kConsumerWarps) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if (threadIdx.x == kConsumerWarps * kWarp) {
+      Producer producer(shared);
+      problem.tiles.ForEachOwn([&](int down, int across) { problem.Load(producer, down, across); });
+    }
+  } else {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    Consumer<typename Problem::Factors> consumer(shared, warp);
+    problem.tiles.ForEachOwn(
+        [&](int down, int across) { problem.Compute(consumer, down, across); });
+    AwaitStores<0>();
+  }
+  // The other block may still signal this one's barriers.
+  SyncCluster();
+}
+
+template <typename Problem>
+void Start(const Launch& launch, const Problem& problem) {
+  constexpr int kBytes = kSharedAlignment + kBarriersOffset + 2 * kStages * sizeof(uint64_t);
+  cudaFuncSetAttribute(GemmKernel<Problem>, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes);
+  const int clusters =
+      std::min(launch.multiprocessors / kCluster, problem.tiles.down * problem.tiles.across);
+  GemmKernel<<<clusters * kCluster, kBlockThreads, kBytes, launch.stream>>>(problem);
+}
+
+// Calls visit(Factors<...>{}) for a GEMM of this role.
+template <ops::GemmRole kRole, typename Visit>
+void WithFactors(const ops::Gemm& gemm, Visit visit) {
+  using enum DType;
+  constexpr bool kLeftTransposed = kRole == ops::GemmRole::kWeightGradient;
+  constexpr bool kIsBackward = kRole != ops::GemmRole::kForward;
+  const DType dtype = gemm.left.matrix.dtype;
+  if (dtype == kBF16) return visit(Factors<kBF16, kLeftTransposed, kIsBackward>{});
+  if (dtype == kF16) return visit(Factors<kF16, kLeftTransposed, kIsBackward>{});
+  if (dtype == kE4M3) return visit(Factors<kE4M3>{});
+  if constexpr (kIsBackward) visit(Factors<kE5M2>{});
+}
+
+}  // namespace octet::cuda::hopper

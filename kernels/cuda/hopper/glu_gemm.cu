@@ -1,0 +1,208 @@
+#include "kernels/cuda/glu.cuh"
+#include "kernels/cuda/hopper/code_tile.cuh"
+#include "kernels/cuda/hopper/dense_product.cuh"
+#include "kernels/cuda/hopper/gemms.h"
+#include "kernels/cuda/operand_writer.cuh"
+
+// A GLU, or its backward, as the epilogue of the GEMM that computes its input. The sums are first
+// rounded to 16 bits, so the results are those of the two ops one after the other.
+
+namespace octet::cuda::hopper {
+namespace {
+
+using ops::Activation;
+
+// The kernels write FP8 exactly if their factors are FP8, and then in the left one's format.
+template <typename F>
+constexpr Output kOutputOf = F::kLeft == DType::kE4M3   ? Output::kE4M3
+                             : F::kLeft == DType::kE5M2 ? Output::kE5M2
+                             : F::kLeft == DType::kF16  ? Output::kF16
+                                                        : Output::kBF16;
+
+template <typename F>
+__device__ Floats Rounded(const Consumer<F>& consumer, int vector) {
+  return Packed<typename F::Half>::From(consumer.Vector(vector)).Unpack();
+}
+
+// A tile has 128 gates, and then the values that they multiply.
+template <typename F, Activation kActivation>
+struct Forward {
+  using Factors = F;
+
+  __device__ void Load(Producer& producer, int down, int across) const {
+    product.Load<F>(producer, FirstRow(down), across * kHalfCols, width + across * kHalfCols);
+  }
+
+  __device__ void Compute(Consumer<F>& consumer, int down, int across) const {
+    const int row = FirstRow(down);
+    const int col = across * kHalfCols;
+    OperandWriter<kOutputOf<F>> writer(out);
+    product.Multiply</*kInPieces=*/false>(consumer, col, width + col);
+    if (keeps_gate_up) consumer.Store(gate_up, row, col, width + col);
+    const auto gated = [&](int vector) {
+      return Gated<kActivation>(Rounded(consumer, vector),
+                                Rounded(consumer, kVectors / 2 + vector));
+    };
+    if constexpr (IsFp8(F::kLeft)) {
+      consumer.StoreBytes(out_values, row, col, [&](uint32_t buffer) {
+#pragma unroll
+        for (int i = 0; i < kVectors / 2; ++i)
+          StoreCodes(buffer + SwizzledOffset(Lane() / 4, i), writer.Encode(gated(i)));
+      });
+      writer.RecordWarp(/*is_first=*/row + col + consumer.warp() == 0);
+    } else {
+#pragma unroll
+      for (int strip = 0; strip < kStrips / 2; ++strip) {
+        consumer.StoreStrip(out_values, row, col + strip * kRowHalves,
+                            [&](int i) { return gated(strip * kStripVectors + i); });
+      }
+    }
+  }
+
+  DenseProduct product;
+  CUtensorMap gate_up, out_values;
+  Operand out;
+  TileGrid tiles;
+  int width;
+  bool keeps_gate_up;
+};
+
+// A tile is the gradient of the GLU's result. Its gates and values come through the ring.
+template <typename F, Activation kActivation>
+struct Backward {
+  using Factors = F;
+  using Writer = OperandWriter<kOutputOf<F>>;
+  using OutWriter = OperandWriter<IsFp8(F::kLeft) ? Output::kE4M3 : kOutputOf<F>>;
+
+  __device__ void Load(Producer& producer, int down, int across) const {
+    const int col = across * kCols;
+    product.Load<F>(producer, FirstRow(down), col, col + kHalfCols);
+    for (int first = col; first < min(col + kCols, width); first += kRowHalves)
+      producer.LoadStrips(gate_up, FirstRow(down), first, width + first);
+  }
+
+  __device__ void Compute(Consumer<F>& consumer, int down, int across) const {
+    const int row = FirstRow(down);
+    const int col = across * kCols;
+    // These load their scales while the tile is multiplied.
+    Writer writer(d_gate_up);
+    OutWriter out_writer(out ? out : d_gate_up);
+    product.Multiply</*kInPieces=*/false>(consumer, col, col + kHalfCols);
+#pragma unroll
+    for (int strip = 0; strip < kStrips; ++strip) {
+      if (col + strip * kRowHalves >= width) break;
+      const Stage stage = consumer.Take();
+      const auto gradients = [&](int i) {
+        return GluGradients::Of<kActivation>(consumer.StripVector(stage, 0, i),
+                                             consumer.StripVector(stage, 1, i),
+                                             Rounded(consumer, strip * kStripVectors + i));
+      };
+      if constexpr (IsFp8(F::kLeft)) {
+        WriteCodes(consumer, writer, out_writer, row, col + strip * kRowHalves, gradients);
+      } else {
+        WriteHalves(consumer, row, col + strip * kRowHalves, gradients);
+      }
+    }
+    if constexpr (IsFp8(F::kLeft)) writer.RecordWarp(/*is_first=*/row + col + consumer.warp() == 0);
+  }
+
+  template <typename Gradients>
+  __device__ void WriteHalves(Consumer<F>& consumer, int row, int col, Gradients gradients) const {
+    Packed<typename F::Half> d_up[kStripVectors], again[kStripVectors];
+    consumer.StoreStrip(d_values, row, col, [&](int i) {
+      const GluGradients results = gradients(i);
+      d_up[i] = d_up[i].From(results.d_up);
+      again[i] = again[i].From(results.out);
+      return results.d_gate;
+    });
+    consumer.ReleaseStrips();
+    consumer.StoreStrip(d_values, row, width + col, [&](int i) { return d_up[i].Unpack(); });
+    if (out) consumer.StoreStrip(out_values, row, col, [&](int i) { return again[i].Unpack(); });
+  }
+
+  template <typename Gradients>
+  __device__ void WriteCodes(Consumer<F>& consumer, Writer& writer, OutWriter& out_writer, int row,
+                             int col, Gradients gradients) const {
+    uint2 codes[3][kStripVectors];
+#pragma unroll
+    for (int i = 0; i < kStripVectors; ++i) {
+      const GluGradients results = gradients(i);
+      codes[0][i] = writer.Encode(results.d_gate);
+      codes[1][i] = writer.Encode(results.d_up);
+      codes[2][i] = out_writer.Encode(results.out);
+    }
+    consumer.ReleaseStrips();
+    if (row >= d_gate_up.rows()) return;
+
+    const CodeTile tile(consumer.out_buffer(consumer.warp() / 4 * 4), consumer.warp());
+    tile.Sync();
+#pragma unroll
+    for (int strip = 0; strip < 3; ++strip) tile.Put(strip, codes[strip]);
+    tile.Sync();
+    const CodeTile::Share shares[] = {tile.Get(0), tile.Get(1), tile.Get(2)};
+    tile.Write(shares[0], d_gate_up, row, col);
+    tile.Write(shares[1], d_gate_up, row, width + col);
+    tile.Write(shares[2], out, row, col);
+  }
+
+  DenseProduct product;
+  // The last two are for 16 bits.
+  CUtensorMap gate_up, d_values, out_values;
+  Operand d_gate_up, out;
+  TileGrid tiles;
+  int width;
+};
+
+// Current scaling needs two passes over the sums. Under `deterministic` a recomputed GEMM must give
+// the bits that it gave before, and it may run without its GLU.
+bool Takes(const Launch& launch, const ops::Gemm& gemm, const Operand& result, int64_t width) {
+  return launch.is_hopper && !launch.deterministic && result.fit_to == 0 && !gemm.addend &&
+         result.dtype() == gemm.left.matrix.dtype && gemm.left.depth() <= LongestFp8Sum(gemm) &&
+         result.rows() % kRows == 0 && width % kHalfCols == 0;
+}
+
+}  // namespace
+
+bool TryRun(const Launch& launch, const ops::GemmThenGlu& op) {
+  const ops::Gemm& gemm = op.gemm;
+  const Operand& out = op.glu.out;
+  const int width = out.cols();
+  if (!Takes(launch, gemm, out, width)) return false;
+  WithFactors<ops::GemmRole::kForward>(gemm, [&]<typename F>(F) {
+    WithActivation(op.glu.activation, [&](auto activation) {
+      Start(launch,
+            Forward<F, decltype(activation)::value>{DenseProduct(gemm),
+                                                    MapOf(gemm.out, kWarpRows),
+                                                    MapOf(out.values, kWarpRows),
+                                                    out,
+                                                    {TilesDown(out.rows()), width / kHalfCols},
+                                                    width,
+                                                    op.keeps_gate_up});
+    });
+  });
+  Transpose(launch, out);
+  return true;
+}
+
+bool TryRun(const Launch& launch, const ops::GemmThenGluBackward& op) {
+  const ops::Gemm& gemm = op.gemm;
+  const ops::GluBackward& glu = op.glu;
+  const int width = gemm.out.cols;
+  if (!Takes(launch, gemm, glu.d_gate_up, width)) return false;
+  WithFactors<ops::GemmRole::kInputGradient>(gemm, [&]<typename F>(F) {
+    WithActivation(glu.activation, [&](auto activation) {
+      Start(launch, Backward<F, decltype(activation)::value>{
+                        DenseProduct(gemm),
+                        MapOf(glu.gate_up, kRows),
+                        MapOf(glu.d_gate_up.values, kWarpRows),
+                        MapOf(glu.out.values, kWarpRows),
+                        glu.d_gate_up,
+                        glu.out,
+                        {TilesDown(gemm.out.rows), static_cast<int>(DivideUp(width, kCols))},
+                        width});
+    });
+  });
+  return true;
+}
+
+}  // namespace octet::cuda::hopper
