@@ -200,7 +200,7 @@ class Bench:
         variants["full"] = {"memory.recompute": "full"}
         moved = self.against_keeping_all(QWEN, variants, 6)[0].plan["offloaded_activation_bytes"]
         ops = self.ask("bench", self.qwen, QWEN | BF16_STATE, "--steps=1")["runs"][0]["ops"]
-        names = {"bf16 forward", "embedding", "norm", "rope", "attention", "swiglu", "loss"}
+        names = {"bf16 forward", "embedding", "norm", "rope", "attention", "GEMM and GLU", "loss"}
         forward = sum(op["seconds"] for op in ops if op["op"] in names) / 4
         link = outward_bytes_per_second()
         print(

@@ -1,12 +1,12 @@
 // Times single ops on the GPU at the shapes of Llama-3.1-8B and Qwen2.5-1.5B, for work on kernels.
 //
-//   time_ops [TOKENS]
+//   time_ops [linear] [glu] [attention]
 
 #include <cstdio>
-#include <cstdlib>
-#include <functional>
 #include <numeric>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -15,6 +15,7 @@
 #include "kernels/ops/cast.h"
 #include "kernels/ops/dequantize.h"
 #include "kernels/ops/fill.h"
+#include "kernels/ops/glu_linear.h"
 #include "kernels/ops/lora.h"
 
 namespace octet {
@@ -68,7 +69,7 @@ class Bench {
     };
     seconds(1);
     const int repeats = 1 + static_cast<int>(0.06 / seconds(3));
-    seconds(repeats);
+    seconds(3 * repeats);
     std::printf("  %s %.1f", label, seconds(repeats) * 1e9 / tokens_);
   }
 
@@ -121,6 +122,33 @@ void TimeLinear(Backend& backend, int64_t tokens, bool fp8, int64_t inputs,
   std::puts("");
 }
 
+void TimeGlu(Backend& backend, int64_t tokens, bool fp8, int64_t hidden, int64_t width) {
+  Bench bench(backend, {tokens, 1, 1});
+  const DType forward = fp8 ? kE4M3 : kBF16;
+  const DType backward = fp8 ? kE5M2 : kBF16;
+  const ops::Linear linear = {bench.Factor(forward, tokens, hidden),
+                              bench.Factor(forward, 2 * width, hidden),
+                              bench.Normal(tokens, 2 * width)};
+  const ops::LinearInputGradient gradient = {bench.Factor(backward, tokens, hidden),
+                                             bench.Factor(forward, hidden, width),
+                                             {bench.Normal(tokens, width)}};
+  // These scales saturate nothing, which would take a slower path.
+  Operand out = bench.Factor(forward, tokens, width);
+  Operand d_gate_up = bench.Factor(backward, tokens, 2 * width);
+  if (fp8) out.scale = d_gate_up.scale = bench.Copy<Fp8Scale>({{256, 1.0F / 256}});
+  const Operand again = {{}, std::exchange(out.transposed, {}), out.scale};
+
+  std::printf("%s",
+              absl::StrCat(fp8 ? "fp8" : "bf16", " GLU ", hidden, " to ", width, ":").c_str());
+  bench.Time("GEMM", linear);
+  bench.Time("GLU", ops::Glu{linear.out, out});
+  bench.Time("both", ops::GluLinear{linear, out});
+  bench.Time("backward GEMM", gradient);
+  bench.Time("GLU", ops::GluBackward{gradient.d_x.tensor, linear.out, d_gate_up, again});
+  bench.Time("both", ops::GluLinearBackward{gradient, linear.out, d_gate_up, again});
+  std::puts("");
+}
+
 // The samples' lengths take turns, in a job whose longest sample has `longest` tokens.
 void TimeAttention(Backend& backend, int64_t tokens, const AttentionShape& shape,
                    const std::vector<int>& lengths, int longest) {
@@ -148,28 +176,38 @@ void TimeAttention(Backend& backend, int64_t tokens, const AttentionShape& shape
   std::puts("");
 }
 
+void TimeParts(Backend& backend, const std::set<std::string>& parts) {
+  constexpr int64_t kTokens = 16384;
+  const auto wants = [&](const char* part) { return parts.empty() || parts.contains(part); };
+  std::puts("Nanoseconds a token");
+  for (const bool fp8 : {true, false}) {
+    if (wants("linear")) {
+      TimeLinear(backend, kTokens, fp8, 4096, {4096, 1024, 1024});
+      TimeLinear(backend, kTokens, fp8, 4096, {4096});
+      TimeLinear(backend, kTokens, fp8, 4096, {14336, 14336});
+      TimeLinear(backend, kTokens, fp8, 14336, {4096});
+    }
+    if (wants("glu")) {
+      TimeGlu(backend, kTokens, fp8, 1536, 8960);
+      TimeGlu(backend, kTokens, fp8, 4096, 14336);
+    }
+  }
+  if (!wants("attention")) return;
+  for (const AttentionShape shape : {AttentionShape{32, 8, 128}, {12, 2, 128}}) {
+    TimeAttention(backend, kTokens, shape, {2048}, 2048);
+    TimeAttention(backend, kTokens, shape, {2048}, 2049);
+    TimeAttention(backend, kTokens, shape, {90, 330, 150, 60, 610, 120, 210, 70}, 2048);
+  }
+}
+
 }  // namespace
 }  // namespace octet
 
 int main(int argc, char** argv) {
-  const int64_t tokens = argc > 1 ? std::atoll(argv[1]) : 16384;
   const auto backend = octet::OpenCudaBackend({});
   if (!backend.ok()) {
     std::fprintf(stderr, "%s\n", backend.status().ToString().c_str());
     return 1;
   }
-  std::puts("Nanoseconds a token");
-  for (const bool fp8 : {true, false}) {
-    octet::TimeLinear(**backend, tokens, fp8, 4096, {4096, 1024, 1024});
-    octet::TimeLinear(**backend, tokens, fp8, 4096, {4096});
-    octet::TimeLinear(**backend, tokens, fp8, 4096, {14336, 14336});
-    octet::TimeLinear(**backend, tokens, fp8, 14336, {4096});
-  }
-  for (const octet::AttentionShape shape : {octet::AttentionShape{32, 8, 128}, {12, 2, 128}}) {
-    octet::TimeAttention(**backend, tokens, shape, {2048}, 2048);
-    octet::TimeAttention(**backend, tokens, shape, {2048}, 2049);
-    for (const int longest : {640, 2048})
-      octet::TimeAttention(**backend, tokens, shape, {90, 330, 150, 60, 610, 120, 210, 70},
-                           longest);
-  }
+  octet::TimeParts(**backend, {argv + 1, argv + argc});
 }

@@ -1,4 +1,4 @@
 octet_library(octet_graph HOT
   SOURCES adapter_fusion.cc backward.cc buffers.cc cost.cc formats.cc fp8_scales.cc fusion.cc
-          graph.cc listing.cc op_list.cc program.cc recompute.cc ring.cc
+          glu_fusion.cc graph.cc listing.cc op_list.cc program.cc recompute.cc ring.cc
   DEPS octet_base octet_kernels)

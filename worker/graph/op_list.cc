@@ -24,6 +24,15 @@ int64_t OpList::ValuesPerToken(int symbol) const {
   return symbols[symbol].width * (rows == RowKind::kRouted ? experts.per_token : 1);
 }
 
+bool Touches(Node& node, int symbol, bool writes) {
+  bool found = false;
+  ForEachOperand(node.op, [&](Tensor& tensor, ops::Access access) {
+    found |= tensor.symbol == symbol && access != ops::Access::kRewrite &&
+             writes == (access != ops::Access::kRead);
+  });
+  return found;
+}
+
 void Require(bool holds, const Node& node, std::string_view rule) {
   if (holds) return;
   std::cerr << "the op `" << node.op.name() << "` in layer " << node.layer

@@ -50,6 +50,8 @@ struct Symbol {
   // FP8 codes may be laid out transposed, and may be written in place of another symbol.
   bool transposed = false;
   int stands_for = -1;
+  // Only a head in FP8 has it. Otherwise its op finds the tensor absent.
+  bool of_fp8_head = false;
 
   bool is_activation() const { return kind == Kind::kActivation; }
   // Of an activation, once formats are chosen.
@@ -92,6 +94,9 @@ void ForEachOperand(ops::AnyOp& op, Visit visit) {
   } visitor(visit);
   op.Operands(visitor);
 }
+
+// Whether the op writes the symbol, or else whether it reads it. An offer to rewrite is neither.
+bool Touches(Node& node, int symbol, bool writes);
 
 // Ends the program unless a rule of op lists holds. Only a mistake in a family or an op breaks one.
 void Require(bool holds, const Node& node, std::string_view rule);

@@ -28,4 +28,7 @@ void ChooseFormats(const Precision& precision, OpList& list);
 // backward op, or recomputed just before its use.
 void PlanRecompute(const MemoryPolicy& policy, OpList& list);
 
+// Makes one op of a GLU, or its backward, and the GEMM that computes its input.
+void FuseGlus(OpList& list);
+
 }  // namespace octet

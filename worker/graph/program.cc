@@ -77,6 +77,7 @@ Program CompileTraining(const Graph& graph, const Precision& precision,
   FuseAdapters(list);
   ChooseFormats(precision, list);
   PlanRecompute(policy, list);
+  FuseGlus(list);
   return Finish(std::move(list));
 }
 
@@ -85,6 +86,7 @@ Program CompileEvaluation(const Graph& graph, const Precision& precision) {
   Fuse(list);
   FuseAdapters(list);
   ChooseFormats(precision, list);
+  FuseGlus(list);
   return Finish(std::move(list));
 }
 

@@ -22,15 +22,6 @@ struct Results final : ops::OperandVisitor {
   Operand* rewritten = nullptr;
 };
 
-bool Touches(Node& node, int symbol, bool writes) {
-  bool found = false;
-  ForEachOperand(node.op, [&](Tensor& tensor, Access access) {
-    found |= tensor.symbol == symbol && access != Access::kRewrite &&
-             writes == (access != Access::kRead);
-  });
-  return found;
-}
-
 class RecomputePass {
  public:
   RecomputePass(const MemoryPolicy& policy, OpList& list)

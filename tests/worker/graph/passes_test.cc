@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "kernels/ops/glu_linear.h"
 #include "kernels/ops/linear.h"
 #include "tests/worker/engine/rig.h"
 #include "worker/graph/listing.h"
@@ -38,13 +39,38 @@ int64_t SavedBytesOfAToken(const Program& program, int layer) {
   return bytes;
 }
 
-TEST(Passes, ResidualsAndBiasesGoIntoTheOpsBesideThem) {
+TEST(Passes, ResidualsBiasesAndGlusGoIntoTheOpsBesideThem) {
   EXPECT_THAT(OpsIn(Compiled(Deep("qwen2"), Bf16()), 1, Phase::kForward),
-              ElementsAre("norm", "linear", "rope", "attention", "linear", "norm", "linear",
-                          "swiglu", "linear"));
+              ElementsAre("norm", "linear", "rope", "attention", "linear", "norm", "linear, swiglu",
+                          "linear"));
   EXPECT_THAT(OpsIn(Compiled(Deep("gemma3"), Bf16()), 1, Phase::kForward),
-              ElementsAre("norm", "linear", "rope", "attention", "linear", "norm", "norm", "linear",
-                          "geglu", "linear", "norm"));
+              ElementsAre("norm", "linear", "rope", "attention", "linear", "norm", "norm",
+                          "linear, geglu", "linear", "norm"));
+}
+
+TEST(Passes, AGemmKeepsItsGatesOnlyIfBackwardReadsThem) {
+  const auto keeps = [](const Program& program) {
+    for (const Node& node : program.list.nodes) {
+      if (const auto* op = node.op.As<ops::GluLinear>()) return op->keeps_gate_up;
+    }
+    ADD_FAILURE() << "nothing is fused";
+    return false;
+  };
+  EXPECT_TRUE(keeps(Compiled(Deep("qwen2"), Bf16())));
+  EXPECT_FALSE(keeps(Compiled(Deep("qwen2"), Bf16(), {.recomputed_layers = 5})));
+  EXPECT_FALSE(keeps(CompileEvaluation(Trace(Deep("qwen2")).value(), Bf16())));
+}
+
+TEST(Passes, AdaptersAddInsideTheGemmsOfTheirBase) {
+  const auto backward = [](double dropout) {
+    const TrainingOptions options = {.adapter = {4, 4, false, dropout, {"all-linear"}}};
+    const Program program = CompileTraining(Trace(Deep("qwen2"), options).value(), Fp8(), {});
+    EXPECT_EQ(std::ranges::count(OpsIn(program, 1, Phase::kForward), "lora B"), 0);
+    return OpsIn(program, 1, Phase::kBackward);
+  };
+  EXPECT_EQ(std::ranges::count(backward(0), "lora A input gradient"), 0);
+  // That gradient must then pass the dropout first.
+  EXPECT_EQ(std::ranges::count(backward(0.1), "lora A input gradient"), 4);
 }
 
 TEST(Passes, OnlyWhatIsAlsoReadInBf16GetsACastToFp8) {
@@ -87,7 +113,8 @@ TEST(Passes, FrozenLayersBelowAllThatTrainsHaveNoBackwardAndSaveNothing) {
 TEST(Passes, AFrozenLinearAboveWhatTrainsKeepsOnlyItsInputGradient) {
   const Program program = Compiled(Deep("qwen2"), Fp8(), {}, {"layers.3"});
   const std::vector<std::string> names = OpsIn(program, 3, Phase::kBackward);
-  EXPECT_EQ(std::ranges::count(names, "linear input gradient"), 4);
+  EXPECT_EQ(std::ranges::count(names, "linear input gradient"), 3);
+  EXPECT_THAT(names, Contains("linear, swiglu backward"));
   EXPECT_EQ(std::ranges::count(names, "linear weight gradient"), 0);
   EXPECT_EQ(SavedBytesOfAToken(program, 2) - SavedBytesOfAToken(program, 3), 3 * 64);
 }
