@@ -35,7 +35,7 @@ class Executor::Binder final : public ops::OperandVisitor {
   }
   void Batch(ops::Packing& packing) override { packing = batch_.packing; }
   void Loss(ops::LossSink& loss) override {
-    loss = {&executor_.workspace_.sums()->loss, loss_scale_};
+    loss = {&executor_.workspace_.sums()->loss, loss_scale_, batch_.largest_weight};
   }
   void Routing(ops::RoutingSums& sums) override {
     sums = batch_.routing;

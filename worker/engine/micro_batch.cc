@@ -182,6 +182,7 @@ MicroBatch MicroBatchLoader::LoadPrompt(std::span<const int32_t> tokens) {
 void MicroBatchLoader::LoadWeights(std::span<const float> weights, MicroBatch& batch) {
   // Those of the padding are never read.
   if (!weights.empty()) backend_.Upload(weights.data(), weights.size_bytes(), weights_);
+  batch.largest_weight = LargestMagnitude(weights.data(), std::ssize(weights), 0);
   batch[BatchInput::kTargetWeights] = {weights_, DType::kF32, batch[BatchInput::kLabels].rows, 1};
 }
 

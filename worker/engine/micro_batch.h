@@ -46,6 +46,8 @@ struct MicroBatch {
   std::array<Tensor, kBatchInputs> inputs;
   // With experts, the tensors that are for each sample.
   ops::RoutingSums routing;
+  // The largest magnitude in kTargetWeights.
+  float largest_weight = 1;
 };
 
 // Packs samples on the host and sends them to the device in one copy.

@@ -119,9 +119,16 @@ void UseFp8(const Fp8Recipe& recipe, OpList& list) {
 }  // namespace
 
 void ChooseFormats(const Precision& precision, OpList& list) {
-  for (Symbol& symbol : list.symbols) symbol.dtype = symbol.dtype.value_or(precision.activations);
+  for (Symbol& symbol : list.symbols) {
+    const bool is_coded = symbol.of_fp8_head && symbol.is_gradient;
+    symbol.dtype =
+        symbol.dtype.value_or(is_coded ? precision.recipe.gradient_format : precision.activations);
+  }
   for (Node& node : list.nodes) {
-    ForEachOperand(node.op, [&](Tensor& tensor, Access) { tensor = list.TensorOf(tensor.symbol); });
+    ForEachOperand(node.op, [&](Tensor& tensor, Access) {
+      const bool is_absent = list[tensor].of_fp8_head && !precision.has_fp8_head();
+      tensor = is_absent ? Tensor{} : list.TensorOf(tensor.symbol);
+    });
   }
   if (precision.fp8) UseFp8(precision.recipe, list);
 }

@@ -11,6 +11,8 @@ struct Fp8Recipe {
   bool delayed = true;
   int amax_history = 16;
   int margin = 0;
+  // The head's GEMMs run in FP8 too.
+  bool head = false;
 
   bool operator==(const Fp8Recipe&) const = default;
 };
@@ -28,7 +30,7 @@ struct BaseFormat {
 // weights and biases are few, and stay FP32.
 struct Precision {
   DType activations = DType::kF32;
-  // Whether the layers' GEMMs run in FP8. The head's never do.
+  // Whether the layers' GEMMs run in FP8.
   bool fp8 = false;
   Fp8Recipe recipe;
   DType weights = DType::kF32;
@@ -40,6 +42,7 @@ struct Precision {
   DType communication = DType::kF32;
   BaseFormat base;
 
+  bool has_fp8_head() const { return fp8 && recipe.head; }
   bool operator==(const Precision&) const = default;
 };
 

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "kernels/ops/cast.h"
 #include "kernels/ops/cross_entropy.h"
 #include "kernels/ops/elementwise.h"
 #include "kernels/ops/linear.h"
 #include "kernels/ops/sum.h"
 #include "kernels/ops/top_choice.h"
+#include "worker/objectives/fp8_head.h"
 
 namespace octet {
 namespace {
@@ -25,6 +27,7 @@ struct LinearCrossEntropy {
   Tensor logits;
   Tensor losses;
   Tensor hits;
+  Fp8Head fp8;
   ops::LossSink loss;
   Tensor d_hidden;
   GradientSink d_weight;
@@ -36,11 +39,15 @@ struct LinearCrossEntropy {
     visitor.Loss(loss);
     visitor.Read(hidden, weight, bias, labels, target_weights);
     visitor.Write(logits, losses, hits, d_hidden, d_weight, d_bias);
+    fp8.Operands(visitor);
   }
   void Limit(OpLimits& limits) const { limits.AllowBias(d_bias.tensor.cols); }
   ops::Cost cost() const {
     const int gemms = 1 + (d_hidden ? 1 : 0) + (d_weight.tensor ? 1 : 0);
-    return {.gemm_flops = 2.0 * gemms * vocab_size * hidden.cols, .bytes = 4.0 * vocab_size};
+    return {.gemm_flops = 2.0 * gemms * vocab_size * hidden.cols,
+            .fp8 = static_cast<bool>(fp8),
+            .gemm_width = hidden.cols,
+            .bytes = 4.0 * vocab_size};
   }
   void Backward(ops::Tape& tape) const {
     LinearCrossEntropy both = *this;
@@ -48,6 +55,7 @@ struct LinearCrossEntropy {
     if (tape.Needs(hidden)) both.d_hidden = tape.Fresh(hidden);
     both.d_weight = tape.Sink(weight);
     both.d_bias = tape.Sink(bias);
+    both.fp8.AddBackward(static_cast<bool>(both.d_hidden), static_cast<bool>(both.d_weight.tensor));
     tape.Add(both);
   }
 
@@ -56,30 +64,42 @@ struct LinearCrossEntropy {
     const int64_t even_share = DivideUp(rows, DivideUp(rows, logits.rows));
     const int64_t most =
         std::min(logits.rows, RoundUp(even_share, backend.device().row_multiple()));
-    for (int64_t first = 0; first < rows; first += most) {
-      const int64_t count = std::min(most, rows - first);
-      const Tensor chunk = logits.FirstRows(count);
-      const Tensor x = hidden.Rows(first, count);
-      backend.Run(ops::Linear{{x}, {weight}, chunk});
-      if (bias) backend.Run(ops::AddBias{bias, chunk, count});
-      if (hits) {
-        backend.Run(ops::IsTopChoice{chunk, vocab_size, labels.Rows(first, count),
-                                     hits.Rows(first, count)});
-      }
-      backend.Run(ops::CrossEntropy{
-          chunk, vocab_size, labels.Rows(first, count), losses.Rows(first, count),
-          d_hidden || d_weight.tensor || d_bias.tensor, loss.scale,
-          target_weights.rows > 0 ? target_weights.Rows(first, count) : Tensor()});
-      if (d_weight.tensor) {
-        backend.Run(ops::LinearWeightGradient{
-            {chunk}, {x}, {d_weight.tensor, d_weight.accumulate || first > 0}});
-      }
-      if (d_bias.tensor)
-        backend.Run(ops::BiasGradient{chunk, {d_bias.tensor, d_bias.accumulate || first > 0}});
-      if (d_hidden)
-        backend.Run(ops::LinearInputGradient{{chunk}, {weight}, {d_hidden.Rows(first, count)}});
-    }
+    const Operand factor =
+        fp8 ? fp8.Start(backend, weight, loss.scale * loss.largest_weight) : Operand{weight};
+    for (int64_t first = 0; first < rows; first += most)
+      RunChunk(backend, factor, first, std::min(most, rows - first));
     if (adds_to_loss) backend.Run(ops::AddSum{losses, ops::Summand::kValues, loss.sum});
+  }
+
+  // `factor` is the weight as its GEMMs read it.
+  void RunChunk(Backend& backend, const Operand& factor, int64_t first, int64_t count) const {
+    const auto own = [&](const Tensor& tensor) { return tensor.Rows(first, count); };
+    const auto adding = [&](const GradientSink& sink) {
+      return GradientSink{sink.tensor, sink.accumulate || first > 0};
+    };
+    const Tensor chunk = logits.FirstRows(count);
+    const Operand x = fp8 ? fp8.CastInput(backend, own(hidden)) : Operand{own(hidden)};
+    backend.Run(ops::Linear{x, factor, chunk});
+    if (bias) backend.Run(ops::AddBias{bias, chunk, count});
+    if (hits) backend.Run(ops::IsTopChoice{chunk, vocab_size, own(labels), own(hits)});
+
+    ops::CrossEntropy entropy = {chunk,
+                                 vocab_size,
+                                 own(labels),
+                                 own(losses),
+                                 d_hidden || d_weight.tensor || d_bias.tensor,
+                                 loss.scale,
+                                 target_weights.rows > 0 ? own(target_weights) : Tensor()};
+    const Operand codes = fp8 ? fp8.Gradient(chunk) : Operand{};
+    // The bias's gradient reads 16 bits, so the codes then take a pass of their own.
+    if (!d_bias.tensor) entropy.codes = codes;
+    backend.Run(entropy);
+    if (d_bias.tensor) backend.Run(ops::BiasGradient{chunk, adding(d_bias)});
+    if (d_bias.tensor && codes) backend.Run(ops::Cast{chunk, codes});
+
+    const Operand d_logits = codes ? codes : Operand{chunk};
+    if (d_weight.tensor) backend.Run(ops::LinearWeightGradient{d_logits, x, adding(d_weight)});
+    if (d_hidden) backend.Run(ops::LinearInputGradient{d_logits, factor, {own(d_hidden)}});
   }
 };
 
@@ -91,7 +111,8 @@ void AddCrossEntropyLoss(const nn::Logits& logits) {
   graph.Add(LinearCrossEntropy{
       hidden.tensor, weight, bias, vocab_size, graph.Input(BatchInput::kLabels),
       graph.Input(BatchInput::kTargetWeights), graph.NewActivation(weight.rows, RowKind::kLogits),
-      hidden.New(1, DType::kF32).tensor, hidden.New(1, DType::kF32).tensor});
+      hidden.New(1, DType::kF32).tensor, hidden.New(1, DType::kF32).tensor,
+      Fp8Head(graph, weight)});
   Require(graph.forward[hidden.tensor].rows == RowKind::kTargets, graph.forward.nodes.back(),
           "the head's input must have passed nn::TargetRows");
 }
@@ -106,6 +127,7 @@ ops::AnyOp WithoutGradients(const Node& loss) {
   head.d_hidden = {};
   head.d_weight = {};
   head.d_bias = {};
+  head.fp8.AddBackward(/*for_input=*/false, /*for_weight=*/false);
   head.adds_to_loss = false;
   return head;
 }

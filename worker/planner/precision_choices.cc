@@ -16,20 +16,23 @@ absl::Status CheckSize(const char* name, int64_t size, int64_t multiple, int64_t
       multiple, most == 0 ? "" : absl::StrFormat(" up to %d", most), advice));
 }
 
+// The inner width of the experts, or 0.
+int64_t ExpertWidth(const Graph& graph) {
+  for (const Parameter& parameter : graph.parameters.all) {
+    if (parameter.role == "experts_down") return parameter.cols;
+  }
+  return 0;
+}
+
 absl::Status CheckGpu(const ModelConfig& config, const Graph& graph, const DeviceInfo& device) {
   if (!device.is_gpu()) return absl::OkStatus();
-  if (graph.forward.experts) {
-    return absl::FailedPreconditionError(absl::StrFormat(
-        "this %s model has experts, and Octet has no GPU kernels for those; use a dense model, or "
-        "set resources.device: cpu",
-        config.model_type));
-  }
   const auto check = [](const char* name, int64_t size, int64_t multiple, int64_t most) {
     return CheckSize(name, size, multiple, most, "a GPU",
                      "change it, or set resources.device: cpu");
   };
   OCTET_RETURN_IF_ERROR(check("hidden_size", config.hidden_size, 8, 8192));
   OCTET_RETURN_IF_ERROR(check("intermediate_size", config.intermediate_size, 8, 0));
+  OCTET_RETURN_IF_ERROR(check("moe_intermediate_size", ExpertWidth(graph), 8, 0));
   // cuDNN has a backward for larger heads on Hopper alone.
   OCTET_RETURN_IF_ERROR(
       check("head_dim", config.head_dim, 16, device.compute_capability == 90 ? 256 : 128));
@@ -38,7 +41,7 @@ absl::Status CheckGpu(const ModelConfig& config, const Graph& graph, const Devic
   return absl::OkStatus();
 }
 
-absl::Status CheckFp8(const ModelConfig& config, const DeviceInfo& device) {
+absl::Status CheckFp8(const ModelConfig& config, const Graph& graph, const DeviceInfo& device) {
   if (!device.has_fp8()) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "precision.compute is fp8, but the %s (compute capability %.1f) has no FP8, which needs "
@@ -48,7 +51,9 @@ absl::Status CheckFp8(const ModelConfig& config, const DeviceInfo& device) {
   if (!device.is_gpu()) return absl::OkStatus();
   constexpr const char* kAdvice = "set precision.compute to bf16 or auto";
   OCTET_RETURN_IF_ERROR(CheckSize("hidden_size", config.hidden_size, 16, 0, "FP8", kAdvice));
-  return CheckSize("intermediate_size", config.intermediate_size, 16, 0, "FP8", kAdvice);
+  OCTET_RETURN_IF_ERROR(
+      CheckSize("intermediate_size", config.intermediate_size, 16, 0, "FP8", kAdvice));
+  return CheckSize("moe_intermediate_size", ExpertWidth(graph), 16, 0, "FP8", kAdvice);
 }
 
 DType Format(const std::string& setting, DType automatic) {
@@ -83,12 +88,12 @@ absl::StatusOr<std::vector<Precision>> PrecisionChoices(const v1::JobSpec& job,
   const ModelConfig& config = request.config;
   const DeviceInfo& device = request.backend.device();
   OCTET_RETURN_IF_ERROR(CheckGpu(config, request.graph, device));
-  absl::Status fp8 = CheckFp8(config, device);
+  absl::Status fp8 = CheckFp8(config, request.graph, device);
   if (spec.compute() == "fp8" && !fp8.ok()) return fp8;
 
   const Fp8Recipe recipe = {spec.fp8().format() == "e4m3" ? DType::kE4M3 : DType::kE5M2,
                             spec.fp8().scaling() != "current", spec.fp8().amax_history(),
-                            spec.fp8().margin()};
+                            spec.fp8().margin(), spec.fp8().head()};
   const bool automatic = spec.compute() == "auto";
   const auto is_narrow = [](const std::string& format) {
     return Format(format, DType::kF32) != DType::kF32;

@@ -119,6 +119,7 @@ void DescribeProgram(const Layout& layout, const PlanRequest& request, bool list
       plan.add_fp8_products(parameter.role);
     }
   }
+  if (layout.precision.has_fp8_head()) plan.add_fp8_products("head");
   if (!list_ops) return;
   const BufferPlan buffers =
       PlanBuffers(program, CapacityOf(request.graph, layout, request.backend.device()),

@@ -212,6 +212,50 @@ TEST_P(OnDevice, GradientsInNarrowFormatsErrAtMostTwiceAsMuchAsPyTorchs) {
   }
 }
 
+Precision WithFp8Head() {
+  Precision precision = Fp8();
+  precision.recipe.head = true;
+  return precision;
+}
+
+TEST_P(OnDevice, AnFp8HeadAddsNoMoreErrorThanItsFormatsHave) {
+  // With a tied head, one of its own, and a frozen one.
+  for (const char* family : {"qwen2", "mistral", "frozen_parts"}) {
+    SCOPED_TRACE(family);
+    const Samples samples = Samples::Golden(family);
+    const Rig plain(backend(), family, Holding(512, Fp8()));
+    const Rig rig(backend(), family, Holding(512, WithFp8Head()));
+    const Rig exact(Cpu(), family, Holding(512));
+    const double loss = exact.Step(samples).loss;
+    const double own_loss = rig.Step(samples).loss;
+    EXPECT_NE(own_loss, plain.Step(samples).loss);
+    EXPECT_NEAR(own_loss, loss, 0.01 * loss);
+    EXPECT_NEAR(rig.Evaluate(samples).loss, loss, 0.01 * loss);
+    // E5M2 rounds by at most an eighth.
+    EXPECT_LT(RelativeDistance(rig.Gradients(), exact.Gradients()),
+              std::hypot(RelativeDistance(plain.Gradients(), exact.Gradients()), 0.125));
+  }
+}
+
+TEST_P(OnDevice, AnFp8HeadsGradientKeepsItsRangeUnderAnyWeights) {
+  const Samples samples = Samples::Golden("mistral");
+  const auto gradients = [&](float weight) {
+    const Rig rig(backend(), "mistral", Holding(512, WithFp8Head()));
+    const Objective objective = {
+        .weigh = [=](int64_t, std::span<const float>, std::span<float> weights) {
+          std::ranges::fill(weights, weight);
+        }};
+    EXPECT_TRUE(rig.engine->AddGradients(samples, samples.All(), objective, {}, true).ok());
+    EXPECT_TRUE(rig.engine->Update(0).ok());
+    std::vector<float> values = rig.Gradients();
+    for (float& value : values) value /= weight;
+    return values;
+  };
+  // Powers of two change no rounding.
+  for (const float weight : {0x1p20F, -0x1p-20F})
+    EXPECT_LT(RelativeDistance(gradients(weight), gradients(1)), 1e-3);
+}
+
 TEST_P(OnDevice, DelayedScalingStartsFromMeasuredValues) {
   ModelConfig config = GoldenConfig("qwen2");
   config.initializer_range = 100 * 0.02;

@@ -43,35 +43,43 @@ std::vector<double> History(Backend& backend, const ModelConfig& config, const L
   return history;
 }
 
-void ExpectSameBits(Backend& backend, const std::string& family, const Precision& precision) {
+void ExpectSameBits(Backend& backend, const ModelConfig& config, const Precision& precision) {
   Layout roomy = Small(precision);
   roomy.transposed_layers = 5;
-  const std::vector<double> expected = History(backend, Deep(family), roomy);
+  const std::vector<double> expected = History(backend, config, roomy);
   int index = 0;
   for (const Layout& layout : LayoutsThatSaveMemory(precision)) {
-    EXPECT_TRUE(History(backend, Deep(family), layout) == expected)
-        << family << ", layout " << index++;
+    EXPECT_TRUE(History(backend, config, layout) == expected)
+        << config.model_type << ", layout " << index++;
   }
 }
 
 TEST_P(OnDevice, RecomputeAndOffloadChangeNoBitInAnyFamily) {
   for (const std::string& family : Architectures(backend())) {
     for (const Precision& precision : {Bf16(), Fp8(true)})
-      ExpectSameBits(backend(), family, precision);
+      ExpectSameBits(backend(), Deep(family), precision);
   }
+}
+
+TEST_P(OnDevice, RecomputeAndOffloadChangeNoBitOfExperts) {
+  const ModelConfig config =
+      GoldenConfig("mixtral", R"("num_hidden_layers": 5, "intermediate_size": 48)");
+  for (const Precision& precision : {Bf16(), Fp8(true)})
+    ExpectSameBits(backend(), config, precision);
 }
 
 TEST_P(OnDevice, RecomputeAndOffloadChangeNoBitInAnyFormat) {
   for (const Precision& precision :
        {Fp8(false), O2(), Precision{kBF16, false, {}, kBF16, kBF16, kSquare8},
         Precision{kF16, false, {}, kF16, kBF16, kBF16}}) {
-    ExpectSameBits(backend(), "qwen2", precision);
+    ExpectSameBits(backend(), Deep("qwen2"), precision);
   }
 }
 
 TEST(Offload, ChangesNoBitWhenCopiesArriveAtTheLastMoment) {
   LateCopies late(Cpu());
-  for (const Precision& precision : {Precision{}, O2()}) ExpectSameBits(late, "qwen3", precision);
+  for (const Precision& precision : {Precision{}, O2()})
+    ExpectSameBits(late, Deep("qwen3"), precision);
 }
 
 TEST(Offload, OnlyActivationsThatAreWrittenOverTravelAndOnlyInTraining) {

@@ -83,6 +83,7 @@ std::vector<std::string> Architectures(const Backend& backend) {
       "llama_biased", "qwen3_yarn", "gemma3_multimodal", "frozen_half",
       "frozen_parts"};
   std::vector<std::string> names = Families();
+  // The golden models' experts have widths that a GPU does not take.
   std::erase_if(names, [&](const std::string& name) {
     return repeats.contains(name) ||
            (backend.device().is_gpu() && GoldenConfig(name).balance_coefficient);
