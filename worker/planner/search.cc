@@ -20,7 +20,7 @@ constexpr int64_t kMostCpuTokens = 2048;
 constexpr int64_t kTokenStride = 1024;
 constexpr int64_t kMostSamples = 1024;
 // The gain in speed that is worth all of a card's memory.
-constexpr double kPriceOfMemory = 0.02;
+constexpr double kPriceOfMemory = 0.03;
 
 // A spec that was queued by a version without the setting leaves it empty.
 bool IsAuto(const std::string& setting) { return setting.empty() || setting == "auto"; }
@@ -33,6 +33,10 @@ StepShape ShareOfStep(const PlanRequest& request) {
   const StepShape step = StepShapeOf(request.workload.dataset, request.workload.samples);
   const int ranks = request.fleet.mesh.ranks();
   return {step.tokens / ranks, step.attended_pairs / ranks};
+}
+
+double PriceOf(const Candidate& candidate) {
+  return candidate.seconds * (1 + kPriceOfMemory * candidate.memory_share);
 }
 
 Bytes BytesIn(const Arenas& arenas) {
@@ -253,10 +257,23 @@ Candidate Search::Judge(Layout layout, const Size& size, const Bytes& others) {
       CrossingsBetweenNodes(layout.sharding, layout.mesh, size.micro_batches)};
 }
 
+// While a pass waits for copies, recomputing another layer takes no time.
+Candidate Search::Cheapest(Layout layout, Tier tier, const Size& size, const Bytes& others) {
+  Candidate best = Judge(layout, size, others);
+  int& layers = layout.activations.recomputed_layers;
+  while (layout.offload.weights && tier == Tier::kDevice && layers > 0 &&
+         layers < MostRecompute().recomputed_layers) {
+    ++layers;
+    const Candidate next = Judge(layout, size, others);
+    if (PriceOf(next) >= PriceOf(best)) break;
+    best = next;
+  }
+  return best;
+}
+
 std::optional<Candidate> Search::Fastest(const Precision& precision, const Sharding& sharding) {
   const auto rank = [](const Candidate& c) {
-    return std::tuple(c.crossings, c.loses_gradient,
-                      c.seconds * (1 + kPriceOfMemory * c.memory_share));
+    return std::tuple(c.crossings, c.loses_gradient, PriceOf(c));
   };
   std::optional<Candidate> best;
   for (const Offload& offload : Offloads()) {
@@ -271,7 +288,7 @@ std::optional<Candidate> Search::Fastest(const Precision& precision, const Shard
         const std::optional<Layout> layout = Fit(plain, tier, others);
         if (!layout) continue;
         any_fits = true;
-        const Candidate candidate = Judge(*layout, size, others);
+        const Candidate candidate = Cheapest(*layout, tier, size, others);
         if (!best || rank(candidate) <= rank(*best)) best = candidate;
         if (layout->activations != MemoryPolicy{}) continue;
         largest_fits = &size == &Sizes().back();

@@ -63,6 +63,8 @@ class Search {
   // With the least recompute that fits.
   std::optional<Layout> Fit(Layout layout, Tier tier, const Bytes& others);
   Candidate Judge(Layout layout, const Size& size, const Bytes& others);
+  // The layout, or one that recomputes more if the memory that this frees is worth the time.
+  Candidate Cheapest(Layout layout, Tier tier, const Size& size, const Bytes& others);
 
   const v1::JobSpec& spec_;
   const PlanRequest& request_;

@@ -96,8 +96,11 @@ TEST(Planner, SizesThatTheGpuCannotRunAreRefusedByName) {
   EXPECT_REFUSED(Plan(Model(2050, 8192, 16), kH100), "hidden_size", "2050");
 }
 
-TEST(Planner, ExpertsAreRefusedOnAGpu) {
-  EXPECT_REFUSED(Plan(GoldenConfig("mixtral"), kH100), "mixtral", "experts", "resources.device");
+TEST(Planner, ExpertsOfAnOddWidthAreRefusedWhereTheyCannotRun) {
+  EXPECT_REFUSED(Plan(GoldenConfig("qwen3_moe"), kH100), "moe_intermediate_size 20", "a GPU");
+  const ModelConfig wider = GoldenConfig("qwen3_moe", R"("moe_intermediate_size": 24)");
+  ASSERT_OK(Plan(wider, kH100));
+  EXPECT_REFUSED(Plan(wider, kH100, "precision { compute: 'fp8' }"), "moe_intermediate_size 24");
 }
 
 TEST(Planner, HeadsOf256AndOddPartialRopeAreRefusedWhereTheyCannotRun) {
@@ -145,6 +148,16 @@ TEST(Planner, AutoSparesNothingWhileThereIsRoom) {
   const Layout layout = Plan(Model(2048, 8192, 16), kH100).value();
   EXPECT_EQ(layout.activations, MemoryPolicy{});
   EXPECT_FALSE(layout.offload.optimizer || layout.offload.weights);
+}
+
+TEST(Planner, AutoDoesNotFillTheCardForNextToNoSpeed) {
+  const ModelConfig model = Model(1536, 8960, 28);
+  const std::string bf16 =
+      "precision { compute: 'bf16' weights: 'bf16' gradients: 'bf16' moments: 'bf16' } ";
+  const std::string large = bf16 + "training { micro_batch_tokens: 26624 }";
+  const Layout fits = Plan(model, kH100, large, 64).value();
+  EXPECT_EQ(fits.activations, MemoryPolicy{});
+  EXPECT_LT(Plan(model, kH100, bf16, 64).value().tokens, fits.tokens);
 }
 
 TEST(Planner, EveryLimitFromTheLeastUpIsKept) {
