@@ -15,7 +15,7 @@ absl::Status Parse(std::string_view bytes, const std::filesystem::path& scratch)
   OCTET_ASSIGN_OR_RETURN(nlohmann::json document, ReadJsonObject(file));
   if (document.contains("quantization_config")) {
     ConfigFields fields(document);
-    ReadQuantization(fields);
+    ReadQuantization(fields, {.fused_experts = true});
     return fields.status();
   }
   OCTET_ASSIGN_OR_RETURN(const AdapterOptions options, ReadPeftConfig(file));

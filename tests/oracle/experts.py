@@ -1,5 +1,6 @@
 """What the oracles need for models with experts, which transformers holds in 3-D tensors."""
 
+import re
 from typing import Any
 
 import torch
@@ -8,6 +9,8 @@ from torch import nn
 
 def stored_names(model: Any, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     """A model's weights or gradients under the names that its checkpoint has."""
+    if model.config.model_type == "gpt_oss":
+        return tensors
     is_mixtral = model.config.model_type == "mixtral"
     gate, up, down = ("w1", "w3", "w2") if is_mixtral else ("gate_proj", "up_proj", "down_proj")
     stored = {}
@@ -35,6 +38,42 @@ def make_lopsided(model: Any) -> None:
     router[0, 0], router[-1, 0] = 0.7, -0.7
 
 
+def as_linear(fused: Any, projection: str) -> torch.Tensor:
+    """The weights of all experts, each as outputs x inputs."""
+    weights: torch.Tensor = getattr(fused, projection)
+    return weights.mT if fused.is_transposed else weights
+
+
+@torch.no_grad()
+def fix_routing(model: Any) -> None:
+    """Marks each token's experts in the first values of its embedding, which no layer changes."""
+    config = model.config
+    experts, per_token = config.num_local_experts, config.num_experts_per_tok
+    embedding = model.model.embed_tokens.weight.normal_()
+    # The marks then have half of a row's squares.
+    mark = (config.hidden_size / per_token) ** 0.5
+    chosen = torch.rand_like(embedding[:, :experts], dtype=torch.float32).topk(per_token).indices
+    embedding[:, :experts].zero_().scatter_(1, chosen, mark)
+    for layer in model.model.layers:
+        layer.self_attn.o_proj.weight[:experts] = 0
+        as_linear(layer.mlp.experts, "down_proj")[:, :experts] = 0
+        router = layer.mlp.router if hasattr(layer.mlp, "router") else layer.mlp.gate
+        router.weight.normal_(std=0.2 / config.hidden_size**0.5)
+        router.weight.diagonal().add_(8 / mark)
+
+
+@torch.no_grad()
+def least_routing_margin(model: Any, samples: list[list[int]]) -> float:
+    """The least gap between the logits of a token's last chosen expert and of the next."""
+    per_token = model.config.num_experts_per_tok
+    margins = []
+    for ids in samples:
+        output = model(torch.tensor([ids], device=model.device), output_router_logits=True)
+        best = torch.cat(output.router_logits).topk(per_token + 1).values
+        margins.append((best[:, -2] - best[:, -1]).min().item())
+    return float(min(margins))
+
+
 def routing(model: Any, samples: list[list[int]]) -> tuple[torch.Tensor, dict[int, torch.Tensor]]:
     """Each sample's balancing loss on its own, and by layer how many tokens each expert got."""
     outputs = [model(input_ids=torch.tensor([ids]), output_router_logits=True) for ids in samples]
@@ -57,15 +96,24 @@ class LinearExperts(nn.Module):
 
     def __init__(self, fused: Any) -> None:
         super().__init__()
-        self.act_fn = fused.act_fn
-        self.gate_up = nn.ModuleList(self._linear(weight) for weight in fused.gate_up_proj)
-        self.down = nn.ModuleList(self._linear(weight) for weight in fused.down_proj)
+        self.apply_gate = fused._apply_gate
+        self.gate_up = self._linears(fused, "gate_up_proj")
+        self.down = self._linears(fused, "down_proj")
 
     @staticmethod
-    def _linear(weight: torch.Tensor) -> nn.Linear:
-        linear = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
-        linear.weight = nn.Parameter(weight.detach().clone())
-        return linear
+    def _linears(fused: Any, projection: str) -> nn.ModuleList:
+        linears = nn.ModuleList()
+        for expert, weight in enumerate(as_linear(fused, projection)):
+            linear = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
+            linear.weight = nn.Parameter(
+                weight.detach().clone(memory_format=torch.contiguous_format)
+            )
+            if fused.has_bias:
+                linear.bias = nn.Parameter(
+                    getattr(fused, f"{projection}_bias")[expert].detach().clone()
+                )
+            linears.append(linear)
+        return linears
 
     def forward(
         self, x: torch.Tensor, choices: torch.Tensor, weights: torch.Tensor
@@ -73,7 +121,20 @@ class LinearExperts(nn.Module):
         out = torch.zeros_like(x)
         for expert in choices.unique().tolist():
             rows, slots = torch.where(choices == expert)
-            gate, up = self.gate_up[expert](x[rows]).chunk(2, dim=-1)
-            result = self.down[expert](self.act_fn(gate) * up) * weights[rows, slots, None]
+            gated = self.apply_gate(self.gate_up[expert](x[rows]))
+            result = self.down[expert](gated) * weights[rows, slots, None]
             out = out.index_add(0, rows, result.to(x.dtype))
         return out
+
+
+def fused_again(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Stacks the tensors of each LinearExperts under transformers' names, each expert's as nn.Linear's."""
+    stacks: dict[str, list[torch.Tensor]] = {}
+    others = {}
+    for name, tensor in tensors.items():
+        if match := re.fullmatch(r"(.*\.experts\.(?:gate_up|down))\.\d+\.(weight|bias)", name):
+            suffix = "_proj" if match[2] == "weight" else "_proj_bias"
+            stacks.setdefault(match[1] + suffix, []).append(tensor)
+        else:
+            others[name] = tensor
+    return others | {name: torch.stack(stack) for name, stack in stacks.items()}

@@ -19,11 +19,16 @@ def use_linear_layers(model: Any) -> None:
             model.set_submodule(name, LinearExperts(module))
 
 
-def use_fp8(model: Any, emulate: bool) -> None:
-    """Converts the GEMMs of the layers, and leaves the head and adapters as they are."""
+def use_fp8(model: Any, emulate: bool, head: bool = False) -> None:
+    """Converts the GEMMs that Octet does: never those of adapters, and of logits only if asked."""
     from torchao.float8 import Float8LinearConfig, convert_to_float8_training
 
-    recipe = Float8LinearConfig(emulate=emulate, pad_inner_dim=emulate)
+    recipe = Float8LinearConfig(emulate=emulate, pad_inner_dim=True)
+    kept = None if head else model.get_output_embeddings()
     convert_to_float8_training(
-        model.base_model, config=recipe, module_filter_fn=lambda _, name: ".lora_" not in name
+        model,
+        config=recipe,
+        module_filter_fn=lambda linear, name: (
+            type(linear) is torch.nn.Linear and linear is not kept and ".lora_" not in name
+        ),
     )

@@ -353,4 +353,28 @@ FAMILIES = {
         balance_weight=0.05,
         lopsided=True,
     ),
+    "gpt_oss": Family(
+        {
+            "model_type": "gpt_oss",
+            "vocab_size": 107,
+            "hidden_size": 32,
+            "intermediate_size": 32,
+            "num_local_experts": 5,
+            "num_experts_per_tok": 3,
+            "num_attention_heads": 3,
+            "num_key_value_heads": 1,
+            "head_dim": 16,
+            "sliding_window": 7,
+            "rope_parameters": {
+                "rope_type": "yarn",
+                "rope_theta": 150.0,
+                "factor": 4.0,
+                "original_max_position_embeddings": 16,
+                "truncate": False,
+            },
+        },
+        torch.bfloat16,
+        {"schedule": "linear", "warmup_steps": 1},
+        balance_weight=0.1,
+    ),
 }

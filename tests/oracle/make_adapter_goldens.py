@@ -26,6 +26,7 @@ DEFAULTS = {"r": 3, "lora_alpha": 5, "target_modules": "all-linear"}
 SETTINGS: dict[str, dict[str, Any]] = {
     "gemma3": {"modules_to_save": ["embed_tokens"]},
     "gpt2": {"fan_in_fan_out": True, "modules_to_save": ["lm_head", "ln_f"]},
+    "gpt_oss": {"target_modules": ["q_proj", "v_proj", "o_proj"]},
     "llama2": {"target_modules": ["q_proj", "v_proj"], "r": 9},
     "llama3": {"use_rslora": True, "r": 2},
     "llama_biased": {"target_modules": ["q_proj", "up_proj"], "modules_to_save": ["k_proj"]},

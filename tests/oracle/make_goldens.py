@@ -56,7 +56,10 @@ def write_checkpoint(family: Family, folder: Path) -> None:
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**copy.deepcopy(config)))
     with torch.no_grad():
         for name, weight in model.named_parameters():
-            if name.endswith("bias"):
+            if name.endswith("gate_up_proj_bias"):
+                # So that the clamps take effect.
+                weight.normal_(std=5)
+            elif name.endswith("bias"):
                 weight.normal_(std=0.3)
                 if "c_attn" in name:
                     # Without RoPE the keys' bias has no gradient, so AdamW moves it by rounding
@@ -107,11 +110,14 @@ def token_losses(model: Any, row: Row) -> torch.Tensor:
 
 
 def make_optimizer(model: Any, schedule: dict[str, Any]) -> tuple[Any, Any]:
-    weights = list(model.parameters())
+    decays = {
+        weight: weight.dim() > 1 and not name.endswith("bias")
+        for name, weight in model.named_parameters()
+    }
     optimizer = torch.optim.AdamW(
         [
-            {"params": [weight for weight in weights if weight.dim() > 1]},
-            {"params": [weight for weight in weights if weight.dim() == 1], "weight_decay": 0.0},
+            {"params": [weight for weight in decays if decays[weight]]},
+            {"params": [weight for weight in decays if not decays[weight]], "weight_decay": 0.0},
         ],
         lr=OPTIMIZER["learning_rate"],
         betas=(OPTIMIZER["beta1"], OPTIMIZER["beta2"]),
@@ -226,7 +232,10 @@ def probe(tensor: torch.Tensor) -> list[float]:
 def probes(model: Any, tensors: dict[str, torch.Tensor]) -> dict[str, list[float]]:
     """Under the checkpoint's names, and in nn.Linear's layout."""
     stored = stored_names(model, tensors)
-    return {name: probe(each.t() if ".c_" in name else each) for name, each in stored.items()}
+    return {
+        name: probe(each.mT if each.dim() == 3 or (".c_" in name and each.dim() == 2) else each)
+        for name, each in stored.items()
+    }
 
 
 def gradient_probes(model: Any) -> dict[str, list[float]]:

@@ -88,7 +88,7 @@ absl::Status WriteShard(const Shard& shard, DType dtype, const ReadValues& read,
       continue;
     }
     // A transpose needs the whole matrix.
-    const int64_t batch = part->transposed ? part->size() : kExportChunkValues;
+    const int64_t batch = part->transposed ? part->rows() * part->shape.back() : kExportChunkValues;
     for (int64_t done = 0; done < part->size(); done += batch) {
       values.resize(std::min(batch, part->size() - done));
       for (int64_t at = 0; at < std::ssize(values); at += kExportChunkValues) {
@@ -96,7 +96,7 @@ absl::Status WriteShard(const Shard& shard, DType dtype, const ReadValues& read,
         OCTET_RETURN_IF_ERROR(
             read(parameter, part->offset + done + at, std::span(values).subspan(at, count)));
       }
-      if (part->transposed) values = Transposed(values, part->shape.front());
+      if (part->transposed) values = Transposed(values, part->rows());
       bytes.resize(values.size() * SizeOf(dtype));
       Encode(values.data(), std::ssize(values), dtype, bytes.data());
       OCTET_RETURN_IF_ERROR(writer.Append(bytes));

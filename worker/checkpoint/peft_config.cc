@@ -96,7 +96,7 @@ std::string PeftConfigText(const AdapterOptions& options, const ParameterTable& 
   for (const Parameter& parameter : table.all) {
     if (parameter.is_adapter()) continue;
     for (const ParameterPart& part : parameter.parts) {
-      stored_transposed |= part.transposed;
+      stored_transposed |= part.transposed && !parameter.of_experts;
       if (parameter.trained) whole.insert(TransformersName(ModuleOf(part.name), config.checkpoint));
     }
   }

@@ -49,7 +49,8 @@ absl::StatusOr<FoundTensors> ListTensors(const std::vector<SafetensorsReader>& f
   for (const SafetensorsReader& file : files) {
     for (const auto& [name, tensor] : file.tensors()) {
       if (IsBuffer(name)) continue;
-      if (name.ends_with(".experts.gate_up_proj") && config.balance_coefficient) {
+      if (name.ends_with(".experts.gate_up_proj") && config.balance_coefficient &&
+          !config.checkpoint.fused_experts) {
         return absl::InvalidArgumentError(
             absl::StrCat(file.path().string(), ": tensor ", absl::CHexEscape(name),
                          " holds all experts of a layer; load the model in transformers and call "
@@ -209,6 +210,11 @@ absl::StatusOr<PretrainedWeights> PretrainedWeights::Open(const fs::path& folder
     if (table.all[id].is_adapter()) continue;
     const bool grown = config.added_rows > 0 && (id == table.embedding || id == table.head);
     for (const ParameterPart& part : table.all[id].parts) {
+      if (Mxfp4Tensor::IsIn(found, part)) {
+        OCTET_ASSIGN_OR_RETURN(const Mxfp4Tensor tensor, Mxfp4Tensor::Take(part, found));
+        weights.mxfp4_.emplace(part.name, tensor);
+        continue;
+      }
       if (!found.contains(part.name)) {
         return absl::InvalidArgumentError(absl::StrCat(
             listing, ": tensor ", part.name, " is missing; ",
@@ -239,6 +245,8 @@ void PretrainedWeights::Read(const ParameterPart& part, int64_t begin,
   assert(begin >= 0 && begin + std::ssize(values) <= part.size());
   if (const auto quantized = quantized_.find(part.name); quantized != quantized_.end())
     return quantized->second.Read(begin, values);
+  if (const auto mxfp4 = mxfp4_.find(part.name); mxfp4 != mxfp4_.end())
+    return mxfp4->second.Read(begin, values);
   const StoredTensor& tensor = parts_.at(part.name);
   const int64_t cols = part.shape.back();
   const int64_t size = std::ssize(tensor.bytes) / SizeOf(tensor.dtype.value_or(DType::kF32));

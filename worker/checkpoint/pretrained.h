@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/status.h"
+#include "worker/checkpoint/mxfp4_tensor.h"
 #include "worker/checkpoint/quantized_tensor.h"
 #include "worker/graph/parameter.h"
 #include "worker/models/config.h"
@@ -52,6 +53,7 @@ class PretrainedWeights {
   std::vector<SafetensorsReader> files_;
   std::string hash_;
   std::map<std::string, QuantizedTensor> quantized_;
+  std::map<std::string, Mxfp4Tensor> mxfp4_;
   std::map<std::string, StoredTensor> parts_;
   std::map<std::string, std::string> names_;
   std::map<std::string, StoredTensor> other_tensors_;

@@ -1,7 +1,10 @@
 #include "worker/checkpoint/stored_part.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "kernels/device/tensor.h"
 
 namespace octet {
 namespace {
@@ -26,9 +29,25 @@ float FloatAt(const StoredTensor& tensor, int64_t index) {
 void ReadStoredPart(const StoredTensor& tensor, const ParameterPart& part, int64_t begin,
                     std::span<float> values) {
   if (!part.transposed) return ReadFloats(tensor, begin, values);
+  const int64_t rows = part.rows();
   const int64_t cols = part.shape.back();
-  for (int64_t i = 0; i < std::ssize(values); ++i)
-    values[i] = FloatAt(tensor, (begin + i) % cols * part.shape.front() + (begin + i) / cols);
+  std::vector<float> column;
+  // One matrix at a time, and of it the rows that are asked for, column by column.
+  while (!values.empty()) {
+    const int64_t inside = begin % (rows * cols);
+    const int64_t count = std::min(std::ssize(values), rows * cols - inside);
+    const int64_t first_row = inside / cols;
+    column.resize(DivideUp(inside + count, cols) - first_row);
+    for (int64_t col = 0; col < cols; ++col) {
+      ReadFloats(tensor, begin - inside + col * rows + first_row, column);
+      for (int64_t row = 0; row < std::ssize(column); ++row) {
+        const int64_t place = (first_row + row) * cols + col - inside;
+        if (place >= 0 && place < count) values[place] = column[row];
+      }
+    }
+    begin += count;
+    values = values.subspan(count);
+  }
 }
 
 std::string ShapeText(const std::vector<int64_t>& shape) {

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <numeric>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace octet {
@@ -19,13 +22,20 @@ struct ParameterPart {
   std::string name;
   std::vector<int64_t> shape;
   int64_t offset = 0;
-  // The checkpoint holds the transpose. `shape` and all offsets count in the parameter's own order.
+  // The checkpoint has the last two axes swapped. `shape` and all offsets count in the parameter's
+  // own order.
   bool transposed = false;
 
-  int64_t size() const { return shape.size() == 1 ? shape[0] : shape[0] * shape[1]; }
-  std::vector<int64_t> stored_shape() const {
-    return transposed ? std::vector{shape[1], shape[0]} : shape;
+  int64_t size() const {
+    return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
   }
+  std::vector<int64_t> stored_shape() const {
+    std::vector<int64_t> stored = shape;
+    if (transposed) std::swap(stored.end()[-2], stored.back());
+    return stored;
+  }
+  // A tensor with three axes is a matrix for each expert, and this is their height.
+  int64_t rows() const { return shape.end()[-2]; }
 };
 
 // A weight as the engine holds it: Q, K, V and gate, up are merged, a vector is one row, and the

@@ -48,7 +48,7 @@ absl::StatusOr<ModelConfig> Describe(json document) {
   RequireLanguageModel(family->second, fields);
   ModelConfig config = family->second.read(fields);
   config.model_type = family->first;
-  config.quantization = ReadQuantization(fields);
+  config.quantization = ReadQuantization(fields, config.checkpoint);
   CheckUnreadKeys(fields, config.notices);
   if (const std::string& key = config.checkpoint.text_config_key; !key.empty()) {
     ConfigFields text = fields.Nested(key);

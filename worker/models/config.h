@@ -28,6 +28,8 @@ struct CheckpointLayout {
   // The first of a pair is a second name of a tied vector, under which it may be stored too.
   std::vector<std::pair<std::string, std::string>> aliases;
   std::string head = "lm_head.weight";
+  // A layer's experts are in one tensor for each projection, which may be in MXFP4.
+  bool fused_experts = false;
   // For the text model of a multimodal checkpoint: the key of its config, and its `model_type` on
   // its own.
   std::string text_config_key;

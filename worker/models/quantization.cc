@@ -49,12 +49,14 @@ CheckpointQuantization ReadFp8(ConfigFields& fields) {
 
 }  // namespace
 
-CheckpointQuantization ReadQuantization(ConfigFields& fields) {
+CheckpointQuantization ReadQuantization(ConfigFields& fields, const CheckpointLayout& layout) {
   if (fields.Find("quantization_config") == nullptr) return {};
   ConfigFields settings = fields.Nested("quantization_config");
   const std::string method = settings.Text("quant_method", "bitsandbytes");
   if (method == "bitsandbytes") return ReadBitsAndBytes(settings);
   if (method == "fp8") return ReadFp8(settings);
+  // Those are decoded as they load.
+  if (method == "mxfp4" && layout.fused_experts) return {};
   settings.Refuse("quant_method", kAdvice);
   return {};
 }

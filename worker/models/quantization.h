@@ -6,6 +6,6 @@
 namespace octet {
 
 // Reads `quantization_config`, and refuses a method whose weights cannot be loaded.
-CheckpointQuantization ReadQuantization(ConfigFields& fields);
+CheckpointQuantization ReadQuantization(ConfigFields& fields, const CheckpointLayout& layout);
 
 }  // namespace octet

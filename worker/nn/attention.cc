@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "kernels/ops/attention_sinks.h"
 #include "kernels/ops/normed_rope.h"
 #include "worker/nn/linear.h"
 
@@ -42,10 +43,15 @@ Value Attend(const std::string& name, const Value& qkv, const AttentionOptions& 
 
   const float scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(shape.head_dim)));
   const Value out = qkv.New(shape.query_width());
+  const Tensor log_sum_exp = qkv.New(shape.heads, DType::kF32).tensor;
   graph.Add(ops::Attention{.settings = {shape, options.window, scale, options.bidirectional},
                            .qkv = rotated,
                            .out = out.tensor,
-                           .log_sum_exp = qkv.New(shape.heads, DType::kF32).tensor});
+                           .log_sum_exp = log_sum_exp,
+                           .sums_by_row = options.sinks});
+  if (options.sinks)
+    graph.Add(
+        ops::AddSinks{ZeroVector(graph, name + ".sinks", {shape.heads}), out.tensor, log_sum_exp});
   return out;
 }
 

@@ -34,6 +34,8 @@ struct AttentionOptions {
   std::optional<NormOptions> head_norms;
   // Each token attends to its whole sample.
   bool bidirectional = false;
+  // Each head has a learned score in `sinks` that takes part in its softmax.
+  bool sinks = false;
   bool qkv_bias = false;
   bool out_bias = false;
   // The checkpoint has one `qkv_proj`.

@@ -39,6 +39,11 @@ Value Merged(const std::vector<Projection>& projections, const Value& x,
 
 }  // namespace
 
+Tensor ZeroVector(Graph& graph, const std::string& name, const std::vector<int64_t>& shape) {
+  const ParameterPart part = {name, shape};
+  return graph.AddParameter({ParameterKind::kVector, 1, part.size(), {part}, /*initial=*/0});
+}
+
 Value Linear(const std::vector<Projection>& projections, const Value& x,
              const LinearOptions& options) {
   const Graph& graph = *x.graph;

@@ -35,4 +35,7 @@ inline Value Linear(const std::string& name, const Value& x, int64_t outputs,
   return Linear({{name, outputs}}, x, options);
 }
 
+// A parameter of the kind of a bias, which starts at zero. The checkpoint has it in this shape.
+Tensor ZeroVector(Graph& graph, const std::string& name, const std::vector<int64_t>& shape);
+
 }  // namespace octet::nn

@@ -26,6 +26,11 @@ struct MoeOptions {
 // dropped. The experts may run in FP8 and be quantised, and get no adapters.
 Value Moe(const std::string& name, const Value& x, const MoeOptions& options);
 
+// gpt-oss's: the `router` and the experts have biases, their gate is clamped, and the checkpoint
+// has a layer's `experts` in four tensors.
+Value ClampedMoe(const std::string& name, const Value& x, const ops::ExpertShape& experts,
+                 int64_t intermediate_size);
+
 // After the last layer, if any has experts.
 void AddBalanceLoss(Graph& graph);
 

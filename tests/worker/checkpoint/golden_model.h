@@ -29,8 +29,8 @@ struct GoldenModel {
     for (const Parameter& parameter : table.all) {
       const std::span<float> values = all.emplace_back(parameter.size());
       for (const ParameterPart& part : parameter.parts) {
-        weights.Read(part, 0, values.subspan(part.offset, 5));
-        weights.Read(part, 5, values.subspan(part.offset + 5, part.size() - 5));
+        weights.Read(part, 0, values.subspan(part.offset, 2));
+        weights.Read(part, 2, values.subspan(part.offset + 2, part.size() - 2));
       }
     }
     return all;

@@ -64,6 +64,28 @@ TEST(PretrainedWeights, ReadsWhatTransformersWroteInEachFormat) {
   }
 }
 
+TEST(PretrainedWeights, ReadsMxfp4ExpertsAsTransformersDequantizesThem) {
+  const fs::path folder = testing::SourcePath("tests/worker/checkpoint/mxfp4");
+  ASSERT_OK(ReadModelConfig(folder / "config.json"));
+  const GoldenModel model("gpt_oss");
+  const auto all = model.Load(folder);
+  json expected = ReadJsonObject(folder / "expected.json").value();
+  for (size_t id = 0; id < all.size(); ++id) {
+    if (!model.table.all[id].of_experts) continue;
+    const std::string& name = model.table.all[id].parts.front().name;
+    double along_wave = 0;
+    for (size_t i = 0; i < all[id].size(); ++i) along_wave += all[id][i] * std::cos(i);
+    EXPECT_NEAR(along_wave, expected.at(name)[1].get<double>(), 1e-9) << name;
+    expected.erase(name);
+  }
+  EXPECT_TRUE(expected.empty());
+
+  ModelConfig wider = model.config;
+  wider.intermediate_size = 64;
+  EXPECT_REFUSED(PretrainedWeights::Open(folder, wider, Trace(wider)->parameters),
+                 "gate_up_proj_scales", "[5, 128, 1]");
+}
+
 TEST(PretrainedWeights, FusedExpertsAreRefusedWithTheWayToPartThem) {
   Edited model("mixtral");
   model.tensors["model.layers.0.mlp.experts.gate_up_proj"] = model.tensors[kHead];

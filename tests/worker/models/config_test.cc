@@ -99,13 +99,11 @@ TEST(ModelConfig, PublishedModelsHaveTheirKnownSizes) {
       {"llama-3.1-8b", 8'030'261'248},  {"phi-3-mini-128k", 3'821'079'552},
       {"qwen3-0.6b", 596'049'920},      {"smollm2-135m", 134'515'008},
       {"gemma-3-1b", 999'885'952},      {"gemma-3-27b", 27'009'346'304},
-      {"phi-4-mini", 3'836'021'760},    {"mixtral-8x7b", 46'702'792'704},
-      {"qwen3-30b-a3b", 30'532'122'624}};
-  std::map<std::string, int> windows = {{"mistral-7b", 4096},
-                                        {"phi-3-mini-128k", 262144},
-                                        {"phi-4-mini", 262144},
-                                        {"gemma-3-1b", 512},
-                                        {"gemma-3-27b", 1024}};
+      {"phi-4-mini", 3'836'021'760},    {"gpt-oss-20b", 20'914'757'184},
+      {"mixtral-8x7b", 46'702'792'704}, {"qwen3-30b-a3b", 30'532'122'624}};
+  std::map<std::string, int> windows = {{"mistral-7b", 4096},        {"gpt-oss-20b", 128},
+                                        {"phi-3-mini-128k", 262144}, {"phi-4-mini", 262144},
+                                        {"gemma-3-1b", 512},         {"gemma-3-27b", 1024}};
   for (const auto& [name, count] : counts) {
     ASSERT_OK_AND_ASSIGN(const ModelConfig config, ReadModelConfig(*models / name / "config.json"));
     EXPECT_EQ(Trace(config)->parameters.Count(), count) << name;
@@ -125,6 +123,14 @@ TEST(ModelConfig, ExpertsAreInTheLayersThatTheConfigNames) {
   };
   EXPECT_THAT(layers(R"("mlp_only_layers": [0, 4])"), ElementsAre(1, 2, 3, 5));
   EXPECT_THAT(layers(R"("decoder_sparse_step": 2, "mlp_only_layers": [3])"), ElementsAre(1, 5));
+}
+
+TEST(ModelConfig, GptOssRefusesWhatTransformersWouldReplaceWithItsOwn) {
+  const std::string base = R"("model_type": "gpt_oss", "rope_scaling": {"rope_type": "default"})";
+  ASSERT_OK(ReadWith(base));
+  EXPECT_REFUSED(ReadWith(base + R"(, "swiglu_limit": 10)"), "swiglu_limit");
+  EXPECT_REFUSED(ReadWith(R"("model_type": "gpt_oss")"), "rope_scaling");
+  EXPECT_REFUSED(ReadWith(R"("quantization_config": {"quant_method": "mxfp4"})"), "quant_method");
 }
 
 TEST(ModelConfig, ExpertsThatCannotBeAreRefusedByName) {
