@@ -2,7 +2,6 @@
 
 #include <array>
 
-#include "kernels/ops/cast.h"
 #include "kernels/ops/dequantize.h"
 #include "kernels/ops/elementwise.h"
 #include "kernels/ops/lora.h"
@@ -13,21 +12,12 @@ namespace {
 
 using enum DType;
 
-// In FP8 it has both layouts.
-Operand NormalOperand(Side& side, DType dtype, int64_t rows, int64_t cols) {
-  const Operand out = side.BlankOperand(dtype, rows, cols, 16);
-  side.backend.Run(ops::Cast{side.Normal(kBF16, rows, cols), out});
-  return out;
-}
-
-DType HalfFor(DType dtype) { return dtype == kF16 ? kF16 : kBF16; }
-
 // Three projections, of which the second has no adapter. Their edges are inside the kernels' tiles.
 constexpr int64_t kOutputs = 1104;
 ops::LowRank NormalTerm(Side& side, DType half, int64_t rows, int64_t rank) {
   return {side.Normal(half, rows, 2 * rank),
-          {{{side.Normal(half, rank, 584), {0, rank}, {0, 584}},
-            {side.Normal(half, rank, 472), {rank, rank}, {632, 472}}}},
+          {{{side.Normal(half, rank, 592), {0, rank}, {0, 592}},
+            {side.Normal(half, rank, 464), {rank, rank}, {640, 464}}}},
           1.7F};
 }
 
@@ -39,7 +29,7 @@ void RunThinGemms(Side& side, DType dtype, int64_t rows, int64_t rank) {
       x,
       NormalTerm(side, half, rows, rank),
       side.Blank(half, rows, 2 * rank),
-      {{{side.Blank(kF32, rank, 584), false}, {side.Normal(kF32, rank, 472, 10, 200), true}}}};
+      {{{side.Blank(kF32, rank, 592), false}, {side.Normal(kF32, rank, 464, 10, 200), true}}}};
   OpLimits limits = {.rows = rows, .samples = 1, .sample_length = 1};
   down.Limit(limits);
   up.Limit(limits);
@@ -85,13 +75,10 @@ TEST_F(CudaOps, AdapterGemmsThatAddInPlaceTouchOnlyTheirColumns) {
   });
 }
 
-// Hopper's FP8 tensor cores keep about 14 bits of a partial sum.
-double SlackOf(DType dtype) { return IsFp8(dtype) ? 3e-3 : 1e-5; }
-
 void RunLinearWithAdapters(Side& side, DType dtype, int64_t rows, int64_t rank, double slack) {
   constexpr int64_t kInputs = 208;
   const DType half = HalfFor(dtype);
-  const DType forward = IsFp8(dtype) ? kE4M3 : dtype;
+  const DType forward = ForwardFor(dtype);
   side.Prepare({.rows = rows, .samples = 1, .sample_length = 1});
   const Operand x = NormalOperand(side, forward, rows, kInputs);
   const Operand weight = NormalOperand(side, forward, kOutputs, kInputs);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/ops/attention_sinks.h"
 #include "tests/kernels/cuda_ops.h"
 
 namespace octet::testing {
@@ -62,6 +63,21 @@ TEST_F(CudaOps, AttentionOverSamplesThatAllHaveTheLongestLength) {
   both_ways.bidirectional = true;
   ExpectAttentionTwins({Usual({6, 2, 128}), Usual({4, 1, 256}, 60), Usual({2, 2, 96}), both_ways},
                        {kLongest, kLongest}, false);
+}
+
+TEST_F(CudaOps, SinksScaleEachHeadDown) {
+  ExpectTwins([](Side& side) {
+    const ops::AddSinks forward = {side.Normal(kF32, 1, 5, 3), side.Normal(kBF16, 384, 5 * 48),
+                                   side.Normal(kF32, 384, 5, 3), 371};
+    const GradientSink d_sinks = VectorSink(side, 5, true);
+    side.backend.Run(ops::SinksGradient{side.Normal(kF32, 1, 5), forward.out,
+                                        side.Normal(kF32, 384, 5, 1, 3),
+                                        side.Normal(kBF16, 384, 5 * 48), d_sinks, 371});
+    side.Expect("d_sinks", d_sinks.tensor);
+    side.backend.Run(forward);
+    side.Expect("out", forward.out);
+    side.Expect("log_sum_exp", forward.log_sum_exp);
+  });
 }
 
 TEST_F(CudaOps, AttentionOverManySamplesWithSmallHeads) {

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "kernels/ops/attention.h"
+#include "kernels/ops/cast.h"
 #include "tests/kernels/twin.h"
 
 // The fixture and the inputs that the tests of CUDA ops share.
@@ -45,6 +46,21 @@ inline ops::Packing MakePacking(Side& side, const std::vector<int32_t>& lengths,
   return {starts.back(), static_cast<int>(lengths.size()), side.Indices(starts),
           side.Indices(positions), side.OnHost(starts)};
 }
+
+// In FP8 it has both layouts.
+inline Operand NormalOperand(Side& side, DType dtype, int64_t rows, int64_t cols,
+                             float deviation = 1) {
+  const Operand out = side.BlankOperand(dtype, rows, cols, 16 / deviation);
+  side.backend.Run(ops::Cast{side.Normal(DType::kBF16, rows, cols, deviation), out});
+  return out;
+}
+
+// The activations' format in a job whose GEMMs read this one, and the format of their weights.
+inline DType HalfFor(DType dtype) { return dtype == DType::kF16 ? DType::kF16 : DType::kBF16; }
+inline DType ForwardFor(DType dtype) { return IsFp8(dtype) ? DType::kE4M3 : dtype; }
+
+// Of a GEMM's result. Hopper's FP8 tensor cores keep about 14 bits of a partial sum.
+inline double SlackOf(DType dtype) { return IsFp8(dtype) ? 3e-3 : 1e-5; }
 
 inline GradientSink VectorSink(Side& side, int64_t cols, bool accumulate) {
   return {accumulate ? side.Normal(DType::kF32, 1, cols) : side.Blank(DType::kF32, 1, cols),

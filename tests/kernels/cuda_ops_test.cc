@@ -192,6 +192,25 @@ TEST_F(CudaOps, CrossEntropyWithAWeightForEachRow) {
   });
 }
 
+TEST_F(CudaOps, CrossEntropyWritesItsGradientInFp8) {
+  for (const DType dtype : {kE4M3, kE5M2}) {
+    ExpectTwins([&](Side& side) {
+      std::vector<int32_t> labels(16, 1000);
+      labels[3] = -1;
+      const ops::CrossEntropy args = {.logits = side.Normal(kBF16, 16, 1024, 2),
+                                      .vocab_size = 1001,
+                                      .labels = side.Indices(labels),
+                                      .losses = side.Blank(kF32, 16, 1),
+                                      .write_gradient = true,
+                                      .loss_scale = 2,
+                                      .codes = side.BlankOperand(dtype, 16, 1024, 224)};
+      side.backend.Run(args);
+      side.Expect("losses", args.losses);
+      side.Expect("gradient", args.codes);
+    });
+  }
+}
+
 TEST_F(CudaOps, IsTopChoice) {
   for (const int32_t vocabulary : {3, 32001}) {
     ExpectTwins([&](Side& side) {

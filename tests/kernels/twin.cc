@@ -109,6 +109,12 @@ void Side::Expect(const std::string& name, const Tensor& tensor, double slack) {
   Check(DownloadFloats(backend, tensor, results_.back().values));
 }
 
+void Side::ExpectIndices(const std::string& name, const Tensor& indices) {
+  std::vector<int32_t> values(indices.size());
+  Check(backend.Download(indices.data, indices.bytes(), values.data()));
+  results_.push_back({name, DType::kF32, {values.begin(), values.end()}, 0});
+}
+
 void Side::ExpectNumber(const std::string& name, double value, double slack) {
   results_.push_back({name, DType::kF32, {static_cast<float>(value)}, slack});
 }

@@ -47,6 +47,7 @@ class Side {
   // square, which allows for another order of summing.
   void Expect(const std::string& name, const Tensor& tensor, double slack = 1e-5);
   void Expect(const std::string& name, const Operand& operand);
+  void ExpectIndices(const std::string& name, const Tensor& indices);
   void ExpectNumber(const std::string& name, double value, double slack = 1e-5);
 
   // Keeps a copy in the host's memory.
