@@ -1,13 +1,13 @@
 #!/usr/bin/env python3
 """Measure the table of docs/performance.md on this machine's GPU, and print it as Markdown.
 
-    speed_table.py [--bin build/bin] [--models FOLDER] [--peer SCRIPT] [PART...]
+    speed_table.py [--bin build/bin] [--models FOLDER] [--peer] [PART...]
 
 The models start from scratch, so only their config.json is read: from the Hub, or from
-the folders in FOLDER that have the names below. With --peer, that script times PyTorch right after
-each of Octet's runs; docs/performance.md says what it does. The parts are `dense`, `gemma`,
-`uneven` and `start`, which are the default, and `lora`, `large`, `dpo` and `session`. The last needs
-Octet's Python package.
+the folders in FOLDER that have the names below. With --peer, pytorch_step.py times PyTorch right
+after each of Octet's runs. The parts are `dense`, `gemma`, `uneven` and `start`, which are the
+default, and `head`, `long`, `small`, `experts`, `bert`, `lora`, `large`, `dpo` and `session`. The
+last needs Octet's Python package.
 """
 
 import argparse
@@ -17,7 +17,7 @@ import string
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,7 @@ class Model:
     # Cuts the model short.
     layers: int | None = None
     seq_len: int = 2048
+    fp8_head: bool = False
 
 
 QWEN = Model("qwen2.5-1.5b", "Qwen/Qwen2.5-1.5B", 131_072, 8)
@@ -41,6 +42,10 @@ GEMMAS = [
     Model("gemma-3-1b", "google/gemma-3-1b-pt", 65_536, 8),
     Model("gemma-3-27b", "google/gemma-3-27b-pt", 65_536, 4, layers=6),
 ]
+LLAMA_1B = Model("llama-3.2-1b", "meta-llama/Llama-3.2-1B", 65_536, 1, seq_len=32_768)
+SMOL = Model("smollm2-135m", "HuggingFaceTB/SmolLM2-135M", 262_144, 32)
+QWEN_MOE = Model("qwen3-30b-a3b", "Qwen/Qwen3-30B-A3B", 65_536, 8, layers=8)
+BERT = Model("bert-base-uncased", "google-bert/bert-base-uncased", 65_536, 128, seq_len=512)
 LLAMA = Model("llama-3.1-8b", "meta-llama/Llama-3.1-8B", 32_768, 4)
 LORA_RANK = 16
 LLAMA_70B = Model("llama-3.1-70b", "meta-llama/Llama-3.1-70B", 8192, 1, seq_len=4096)
@@ -66,37 +71,39 @@ def job(args: argparse.Namespace, model: Model, compute: str) -> dict[str, Any]:
         path = args.scratch
         (Path(path) / "config.json").write_text(json.dumps(config))
     storage = dict.fromkeys(["weights", "gradients", "moments"], "bf16")
+    head = {"fp8": {"head": True}} if model.fp8_head else {}
     return {
         "model": {"path": path, "from_scratch": True},
         "data": {"synthetic": True, "seq_len": model.seq_len},
         "training": {"batch_tokens": model.step_tokens},
-        "precision": storage | {"compute": "auto" if compute == "fp8" else compute},
+        "precision": storage | {"compute": "auto" if compute == "fp8" else compute} | head,
         "resources": {"device": "cuda", "ranks": 1},
     }
 
 
 def peer_speed(args: argparse.Namespace, model: Model, compute: str) -> float:
-    command = [sys.executable, args.peer, args.models / model.name]
+    command: list[Any] = [Path(__file__).with_name("pytorch_step.py"), args.models / model.name]
+    command += [f"--seq-len={model.seq_len}"]
     command += [f"--variant={PEER_VARIANTS[compute]}", f"--steps={args.steps}"]
     command += [f"--micro-batch={model.peer_micro_batch}", f"--tokens-per-step={model.step_tokens}"]
     command += [f"--layers={model.layers}"] if model.layers else []
     command += [f"--lora-rank={LORA_RANK}"] if model is LLAMA else []
-    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    output = subprocess.check_output([sys.executable, *command], text=True)
     return float(json.loads(output.splitlines()[-1])["tokens_per_s"])
 
 
-def full_samples(args: argparse.Namespace, model: Model, compute: str) -> str:
+def full_samples(args: argparse.Namespace, model: Model, compute: str, formats: list[str]) -> str:
+    """`formats` are those that PyTorch is timed in."""
     run = timed_run(args.bin / "octet", job(args, model, compute), args.steps)
     if (chosen := run.resolved_spec["precision"]["compute"]) != compute:
         sys.exit(f"auto chose {chosen} for {model.name}")
     speed = run.per_second("tokens")
     micro_batch = run.resolved_spec["training"]["micro_batch_tokens"]
-    row = f"| {model.name}, {compute} | {speed:,.0f} tokens/s, {micro_batch:,} a micro-batch, "
+    work = f"{model.name}, {compute}{' with the head' if model.fp8_head else ''}"
+    row = f"| {work} | {speed:,.0f} tokens/s, {micro_batch:,} a micro-batch, "
     row += f"{run.memory()} |"
     if not args.peer:
         return row + " | |"
-    # Gemma's widths are such that PyTorch may be faster without FP8.
-    formats = PEER_VARIANTS if model in GEMMAS else [compute]
     peers = {c: peer_speed(args, model, c) for c in formats}
     listed = ", ".join(f"{peer:,.0f} (`{PEER_VARIANTS[c]}`)" for c, peer in peers.items())
     return f"{row} {listed} | {speed / max(peers.values()):.3f} |"
@@ -187,18 +194,27 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=["dense", "gemma", "uneven", "start"])
     parser.add_argument("--bin", type=Path, default=Path("build/bin"), help="the folder of octet")
     parser.add_argument("--models", type=Path)
-    parser.add_argument("--peer", type=Path)
+    parser.add_argument("--peer", action="store_true")
     parser.add_argument("--steps", type=int, default=3, help="timed steps of each run")
     args = parser.parse_args()
-    if not args.models and (args.peer or "gemma" in args.parts):
-        parser.error("--peer and the part gemma need --models")
+    if not args.models and (args.peer or {"gemma", "experts"} & set(args.parts)):
+        parser.error("--peer and the parts gemma and experts need --models")
 
     print("| Work | Octet | PyTorch | Ratio |\n|---|---|---|---|")
-    dense = [(model, compute) for compute in PEER_VARIANTS for model in [MISTRAL, QWEN]]
+    whole_models = {
+        "dense": [(model, each, [each]) for each in PEER_VARIANTS for model in [MISTRAL, QWEN]],
+        # Gemma's widths are such that PyTorch may be faster without FP8.
+        "gemma": [(model, "fp8", ["fp8", "bf16"]) for model in GEMMAS],
+        "head": [(replace(QWEN, fp8_head=True), "fp8", ["fp8"])],
+        "long": [(LLAMA_1B, "fp8", ["fp8"])],
+        "small": [(SMOL, "bf16", ["bf16"])],
+        "experts": [(QWEN_MOE, "fp8", ["bf16"])],
+        "bert": [(BERT, "fp8", ["bf16"])],
+    }
     with tempfile.TemporaryDirectory() as args.scratch:
-        for part, jobs in [("dense", dense), ("gemma", [(model, "fp8") for model in GEMMAS])]:
-            for model, compute in jobs if part in args.parts else []:
-                print(full_samples(args, model, compute), flush=True)
+        for part, jobs in whole_models.items():
+            for work in jobs if part in args.parts else []:
+                print(full_samples(args, *work), flush=True)
     for part, bases in [("lora", BASES), ("large", LARGE_BASES)]:
         for base in bases if part in args.parts else []:
             print(adapters(args, *base), flush=True)

@@ -26,12 +26,13 @@ class Run:
     steps: list[dict[str, Any]]
     resolved_spec: dict[str, Any]
     seconds_to_first_report: float
-    # What the engine allocated, and NVML's peak, which includes CUDA's own share.
-    allocated_bytes: int
+    # What the engine allocated, if the job ran to its end, and NVML's peak with CUDA's own share.
+    allocated_bytes: int | None
     peak_bytes: int
 
     def memory(self) -> str:
-        return f"{self.peak_bytes / 2**30:.2f} GiB ({self.allocated_bytes / 2**30:.2f} allocated)"
+        own = f" ({self.allocated_bytes / 2**30:.2f} allocated)" if self.allocated_bytes else ""
+        return f"{self.peak_bytes / 2**30:.2f} GiB{own}"
 
     def per_second(self, field: str) -> float:
         return self.total(field) / self.total("seconds")
@@ -45,10 +46,11 @@ class Run:
 
 
 def timed_run(octet: Path, spec: dict[str, Any], steps: int) -> Run:
-    """Interrupts the job after the timed steps, so that it saves and exports nothing."""
+    """Interrupts a job on real data after the timed steps, so that it exports nothing."""
+    runs_to_end = spec["data"].get("synthetic", False)
     with tempfile.TemporaryDirectory() as folder:
         job, output, log = (Path(folder) / name for name in ["job.json", "out", "log"])
-        training = spec["training"] | {"steps": 1000}
+        training = spec["training"] | {"steps": WARM_UP_STEPS + steps if runs_to_end else 1000}
         own = {"output_dir": str(output), "training": training, "checkpoint": {"every_steps": 0}}
         job.write_text(json.dumps(spec | own))
         meter, peak = DeviceMemory(), 0
@@ -61,16 +63,18 @@ def timed_run(octet: Path, spec: dict[str, Any], steps: int) -> Run:
             )
         try:
             while len(lines) < WARM_UP_STEPS + steps:
-                if process.poll() is not None:
-                    sys.exit(f"octet run ended early:\n{log.read_text()}")
                 time.sleep(0.02)
                 peak = max(peak, meter.used())
+                has_ended = process.poll() is not None
                 lines = read_steps(output)
+                if has_ended and len(lines) < WARM_UP_STEPS + steps:
+                    sys.exit(f"octet run ended early:\n{log.read_text()}")
                 if lines and not first_report:
                     first_report = time.monotonic() - started
+            answer = process.communicate()[0] if runs_to_end else None
         finally:
             process.send_signal(signal.SIGINT)
-            answer = process.communicate()[0]
+            process.wait()
         resolved = json.loads((output / "job.json").read_text())
-        allocated = int(json.loads(answer)["plan"]["device_bytes"])
+        allocated = int(json.loads(answer)["plan"]["device_bytes"]) if answer else None
         return Run(lines[WARM_UP_STEPS:], resolved, first_report, allocated, peak)
