@@ -128,7 +128,7 @@ class LinearExperts(nn.Module):
 
 
 def fused_again(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """Stacks the tensors of each LinearExperts under transformers' names, each expert's as nn.Linear's."""
+    """Stacks each LinearExperts' tensors under transformers' names, as outputs x inputs."""
     stacks: dict[str, list[torch.Tensor]] = {}
     others = {}
     for name, tensor in tensors.items():
