@@ -115,15 +115,9 @@ class Heads {
   Floats query_, key_, value_;
 };
 
-Floats Zeros(const Tensor& tensor) {
-  Floats floats = Floats::Blank(tensor);
-  std::fill_n(floats.data(), tensor.size(), 0.0F);
-  return floats;
-}
-
 void Attention(const ops::Attention& args) {
   const Heads heads(args);
-  const Floats out = Zeros(args.out);
+  const Floats out = Floats::Zeros(args.out);
   heads.ForEachBlock([&](const Block& b, float* weights, float*) {
     heads.Weights(b, weights, /*is_forward=*/true);
     heads.MixKeys(b, weights, heads.Values(b), heads.At(out, b.first_query, b.head));
@@ -137,9 +131,9 @@ void AttentionBackward(const ops::AttentionBackward& op) {
   const Heads heads(forward);
   const Floats out = Floats::Read(forward.out);
   const Floats upstream = Floats::Read(op.d_out);
-  const Floats d_query = Zeros(d_qkv.query);
-  const Floats d_key = Zeros(d_qkv.key);
-  const Floats d_value = Zeros(d_qkv.value);
+  const Floats d_query = Floats::Zeros(d_qkv.query);
+  const Floats d_key = Floats::Zeros(d_qkv.key);
+  const Floats d_value = Floats::Zeros(d_qkv.value);
   heads.ForEachBlock([&](const Block& b, float* weights, float* d_scores) {
     const Strided d_block = heads.At(upstream, b.first_query, b.head);
     heads.Weights(b, weights, /*is_forward=*/false);

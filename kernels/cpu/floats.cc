@@ -55,6 +55,12 @@ Floats Floats::Read(const Tensor& tensor) {
   return floats;
 }
 
+Floats Floats::Zeros(const Tensor& tensor) {
+  Floats floats = Blank(tensor);
+  std::fill_n(floats.data(), tensor.size(), 0.0F);
+  return floats;
+}
+
 void Floats::Store(const Tensor& tensor) const { Store(Operand{tensor}); }
 
 void Floats::Store(const Operand& operand) const {

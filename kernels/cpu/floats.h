@@ -23,6 +23,7 @@ class Floats {
   // Holds nothing yet.
   static Floats Blank(const Tensor& tensor);
   static Floats Blank(const Operand& operand);
+  static Floats Zeros(const Tensor& tensor);
 
   float* data() const { return data_; }
   float* row(int64_t index) const { return data_ + index * cols_; }

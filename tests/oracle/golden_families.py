@@ -46,6 +46,20 @@ GEMMA3 = {
 
 # Odd shapes catch swapped sizes: a prime vocabulary, grouped heads whose widths do not add up to
 # the hidden size, a large epsilon, and biases on. A family's place is its seed: add at the end.
+QWEN3_5 = {
+    "vocab_size": 109,
+    "hidden_size": 32,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "head_dim": 24,
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 10,
+    "linear_value_head_dim": 7,
+    "rope_parameters": {"rope_theta": 100.0, "mrope_section": [1, 1, 1], "mrope_interleaved": True},
+}
+
 FAMILIES = {
     "llama2": Family(
         {
@@ -375,6 +389,25 @@ FAMILIES = {
         },
         torch.bfloat16,
         {"schedule": "linear", "warmup_steps": 1},
+        balance_weight=0.1,
+    ),
+    "qwen3_5": Family(
+        {"model_type": "qwen3_5_text", "intermediate_size": 40} | QWEN3_5,
+        torch.bfloat16,
+        {"schedule": "linear", "warmup_steps": 1},
+    ),
+    "qwen3_5_moe": Family(
+        {
+            "model_type": "qwen3_5_moe_text",
+            "num_experts": 5,
+            "num_experts_per_tok": 3,
+            "moe_intermediate_size": 12,
+            "shared_expert_intermediate_size": 20,
+            "attention_bias": True,
+        }
+        | QWEN3_5,
+        torch.bfloat16,
+        {"schedule": "cosine", "warmup_steps": 1},
         balance_weight=0.1,
     ),
 }

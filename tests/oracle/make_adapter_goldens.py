@@ -34,6 +34,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "mixtral": {"target_modules": ["q_proj", "o_proj"]},
     "olmo2": {"target_modules": ["k_proj", "gate_proj"], "modules_to_save": ["norm"]},
     "phi3": {"target_modules": ["qkv_proj", "gate_up_proj"], "r": 1},
+    "qwen3_5_moe": {"target_modules": ["in_proj_qkv", "in_proj_a", "q_proj", "shared_expert_gate"]},
     "qwen3_moe": {"target_modules": ["k_proj", "v_proj"]},
     "qwen3_yarn": {"target_modules": ["v_proj", "down_proj"], "layers_to_transform": [1]},
     "smollm2": {"r": 1, "modules_to_save": ["embed_tokens", "lm_head"]},

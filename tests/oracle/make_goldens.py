@@ -59,6 +59,9 @@ def write_checkpoint(family: Family, folder: Path) -> None:
             if name.endswith("gate_up_proj_bias"):
                 # So that the clamps take effect.
                 weight.normal_(std=5)
+            elif name.endswith("A_log"):
+                # So that some heads remember a whole sample.
+                weight.uniform_(-4, 0)
             elif name.endswith("bias"):
                 weight.normal_(std=0.3)
                 if "c_attn" in name:

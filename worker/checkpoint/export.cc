@@ -19,12 +19,12 @@ namespace {
 namespace fs = std::filesystem;
 using nlohmann::json;
 
-// A part of a parameter, or a tensor of the source that is copied as it is.
+// Parts of a parameter, or a tensor of the source that is copied as it is.
 struct Entry {
   TensorDeclaration tensor;
   int64_t bytes = 0;
   ParameterId parameter = kNoParameter;
-  const ParameterPart* part = nullptr;
+  std::span<const ParameterPart> parts;
   std::string_view copied;
 };
 using Shard = std::vector<Entry>;
@@ -34,11 +34,18 @@ std::vector<Entry> ListEntries(const ExportSource& source, const ParameterTable&
   std::vector<Entry> entries;
   for (ParameterId id = 0; id < std::ssize(table.all); ++id) {
     if (table.all[id].is_adapter()) continue;
-    for (const ParameterPart& part : table.all[id].parts) {
-      const std::string& name = source.is_whole() ? source.weights->StoredName(part) : part.name;
+    const Parameter& parameter = table.all[id];
+    const auto add = [&](const ParameterPart& stored, std::span<const ParameterPart> parts) {
+      const std::string& name =
+          source.is_whole() ? source.weights->StoredName(stored) : stored.name;
       entries.push_back(
-          {{name, dtype, part.stored_shape()}, part.size() * SizeOf(dtype), id, &part});
+          {{name, dtype, stored.stored_shape()}, stored.size() * SizeOf(dtype), id, parts});
+    };
+    if (const auto fused = source.weights ? source.weights->StoredAsOne(parameter) : std::nullopt) {
+      add(*fused, parameter.parts);
+      continue;
     }
+    for (const ParameterPart& part : parameter.parts) add(part, {&part, 1});
   }
   if (!source.is_whole()) return entries;
   for (const auto& [name, stored] : source.weights->other_tensors()) {
@@ -74,34 +81,40 @@ std::vector<float> Transposed(const std::vector<float>& values, int64_t rows) {
   return transposed;
 }
 
+absl::Status AppendPart(ParameterId id, const ParameterPart& part, DType dtype,
+                        const ReadValues& read, SafetensorsWriter& writer,
+                        const std::function<void(int64_t)>& count_bytes) {
+  std::vector<float> values;
+  std::string bytes;
+  // A transpose needs the whole matrix.
+  const int64_t batch = part.transposed ? part.rows() * part.shape.back() : kExportChunkValues;
+  for (int64_t done = 0; done < part.size(); done += batch) {
+    values.resize(std::min(batch, part.size() - done));
+    for (int64_t at = 0; at < std::ssize(values); at += kExportChunkValues) {
+      const int64_t count = std::min(kExportChunkValues, std::ssize(values) - at);
+      OCTET_RETURN_IF_ERROR(
+          read(id, part.offset + done + at, std::span(values).subspan(at, count)));
+    }
+    if (part.transposed) values = Transposed(values, part.rows());
+    bytes.resize(values.size() * SizeOf(dtype));
+    Encode(values.data(), std::ssize(values), dtype, bytes.data());
+    OCTET_RETURN_IF_ERROR(writer.Append(bytes));
+    count_bytes(std::ssize(bytes));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status WriteShard(const Shard& shard, DType dtype, const ReadValues& read,
                         const fs::path& path, const std::function<void(int64_t)>& count_bytes) {
   std::vector<TensorDeclaration> tensors;
   for (const Entry& entry : shard) tensors.push_back(entry.tensor);
   OCTET_ASSIGN_OR_RETURN(SafetensorsWriter writer, SafetensorsWriter::Create(path, tensors));
-  std::vector<float> values;
-  std::string bytes;
-  for (const auto& [tensor, size, parameter, part, copied] : shard) {
-    if (part == nullptr) {
-      OCTET_RETURN_IF_ERROR(writer.Append(copied));
-      count_bytes(size);
-      continue;
-    }
-    // A transpose needs the whole matrix.
-    const int64_t batch = part->transposed ? part->rows() * part->shape.back() : kExportChunkValues;
-    for (int64_t done = 0; done < part->size(); done += batch) {
-      values.resize(std::min(batch, part->size() - done));
-      for (int64_t at = 0; at < std::ssize(values); at += kExportChunkValues) {
-        const int64_t count = std::min(kExportChunkValues, std::ssize(values) - at);
-        OCTET_RETURN_IF_ERROR(
-            read(parameter, part->offset + done + at, std::span(values).subspan(at, count)));
-      }
-      if (part->transposed) values = Transposed(values, part->rows());
-      bytes.resize(values.size() * SizeOf(dtype));
-      Encode(values.data(), std::ssize(values), dtype, bytes.data());
-      OCTET_RETURN_IF_ERROR(writer.Append(bytes));
-      count_bytes(std::ssize(bytes));
-    }
+  for (const auto& [tensor, size, parameter, parts, copied] : shard) {
+    for (const ParameterPart& part : parts)
+      OCTET_RETURN_IF_ERROR(AppendPart(parameter, part, dtype, read, writer, count_bytes));
+    if (!parts.empty()) continue;
+    OCTET_RETURN_IF_ERROR(writer.Append(copied));
+    count_bytes(size);
   }
   return writer.Finish();
 }
@@ -184,7 +197,7 @@ absl::Status ExportAdapter(const ExportSource& source, const ParameterTable& tab
       entries.push_back(
           {.tensor = {PeftName(part, source.config), DType::kF32, part.stored_shape()},
            .parameter = id,
-           .part = &part});
+           .parts = {&part, 1}});
     }
   }
   OCTET_RETURN_IF_ERROR(WriteShard(entries, DType::kF32, read, folder / kAdapterWeightsFile,

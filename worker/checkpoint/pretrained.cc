@@ -49,13 +49,6 @@ absl::StatusOr<FoundTensors> ListTensors(const std::vector<SafetensorsReader>& f
   for (const SafetensorsReader& file : files) {
     for (const auto& [name, tensor] : file.tensors()) {
       if (IsBuffer(name)) continue;
-      if (name.ends_with(".experts.gate_up_proj") && config.balance_coefficient &&
-          !config.checkpoint.fused_experts) {
-        return absl::InvalidArgumentError(
-            absl::StrCat(file.path().string(), ": tensor ", absl::CHexEscape(name),
-                         " holds all experts of a layer; load the model in transformers and call "
-                         "save_pretrained, which writes a tensor for each"));
-      }
       const auto [place, is_new] =
           found.emplace(OwnName(name, config.checkpoint), FoundTensor{&tensor, file.path(), name});
       if (!is_new) {
@@ -117,6 +110,36 @@ absl::Status FoldTiedHead(const ParameterPart& embedding, const std::string& hea
                    " though config.json ties them; set `tie_word_embeddings` to false there"));
 }
 
+// A parameter that has a part for each expert, as one tensor. Nothing for any other.
+std::optional<ParameterPart> FusedExperts(const Parameter& parameter) {
+  const ParameterPart& first = parameter.parts.front();
+  if (!parameter.of_experts || first.shape.size() != 2) return std::nullopt;
+  const bool is_down = parameter.role == "experts_down";
+  const int64_t experts = std::ssize(parameter.parts) / (is_down ? 1 : 2);
+  const std::string module = ModuleOf(ModuleOf(ModuleOf(first.name)));
+  return ParameterPart{module + (is_down ? ".down_proj" : ".gate_up_proj"),
+                       {experts, parameter.rows / experts, parameter.cols}};
+}
+
+// transformers gives Mixtral's fused experts another module's name.
+absl::Status CheckFusedNames(const FoundTensors& found, const ParameterTable& table,
+                             const ModelConfig& config) {
+  std::set<std::string> expected;
+  for (const Parameter& parameter : table.all)
+    expected.insert(FusedExperts(parameter).value_or(parameter.parts.front()).name);
+  for (const auto& [name, tensor] : found) {
+    if (!name.ends_with(".experts.gate_up_proj") || !config.balance_coefficient ||
+        expected.contains(name) || IsOfOtherModule(name, config.checkpoint)) {
+      continue;
+    }
+    return absl::InvalidArgumentError(
+        absl::StrCat(tensor.file, ": tensor ", absl::CHexEscape(name),
+                     " holds all experts of a layer; load the model in transformers and call "
+                     "save_pretrained, which writes a tensor for each"));
+  }
+  return absl::OkStatus();
+}
+
 ParameterPart WithoutAddedRows(ParameterPart part, const ModelConfig& config) {
   part.shape.front() -= config.added_rows;
   return part;
@@ -163,7 +186,7 @@ absl::Status PretrainedWeights::AddPart(const Parameter& parameter, const Parame
   const FoundTensor stored = found.extract(part.name).mapped();
   parts_.emplace(part.name, *stored.tensor);
   names_.emplace(part.name, stored.stored_name);
-  if (parameter.kind != ParameterKind::kMatrix && parameter.kind != ParameterKind::kRouter)
+  if (parameter.kind != ParameterKind::kMatrix && parameter.kind != ParameterKind::kSmallMatrix)
     return CheckPart(part, stored);
   OCTET_ASSIGN_OR_RETURN(const std::optional<QuantizedTensor> quantized,
                          QuantizedTensor::Take(config.quantization, part, stored, found));
@@ -180,6 +203,30 @@ absl::Status PretrainedWeights::AddPart(const Parameter& parameter, const Parame
                            : "use the config.json that belongs to these weights"));
 }
 
+// transformers holds a layer's experts in two tensors, and may save them so. Those have the order
+// of the parameter's values, so each part is a run of their bytes.
+absl::Status PretrainedWeights::PartFusedExperts(const Parameter& parameter, FoundTensors& found) {
+  const std::optional<ParameterPart> fused = FusedExperts(parameter);
+  const auto entry = fused ? found.extract(fused->name) : FoundTensors::node_type();
+  if (!fused || entry.empty()) return absl::OkStatus();
+  const FoundTensor& whole = entry.mapped();
+  OCTET_RETURN_IF_ERROR(CheckPart(*fused, whole));
+  names_.emplace(fused->name, whole.stored_name);
+  const int64_t value_bytes = std::ssize(whole.tensor->bytes) / fused->size();
+  for (const ParameterPart& part : parameter.parts) {
+    StoredTensor& run = parts_[part.name] = *whole.tensor;
+    run.shape = part.shape;
+    run.bytes = run.bytes.substr(part.offset * value_bytes, part.size() * value_bytes);
+    found.emplace(part.name, FoundTensor{&run, whole.file, whole.stored_name});
+  }
+  return absl::OkStatus();
+}
+
+std::optional<ParameterPart> PretrainedWeights::StoredAsOne(const Parameter& parameter) const {
+  std::optional<ParameterPart> fused = FusedExperts(parameter);
+  return fused && names_.contains(fused->name) ? fused : std::nullopt;
+}
+
 absl::StatusOr<PretrainedWeights> PretrainedWeights::Open(const fs::path& folder,
                                                           const ModelConfig& config,
                                                           const ParameterTable& table,
@@ -191,6 +238,7 @@ absl::StatusOr<PretrainedWeights> PretrainedWeights::Open(const fs::path& folder
     weights.files_.push_back(std::move(file));
   }
   OCTET_ASSIGN_OR_RETURN(FoundTensors found, ListTensors(weights.files_, config));
+  OCTET_RETURN_IF_ERROR(CheckFusedNames(found, table, config));
   const std::string& head_name = config.checkpoint.head;
   if (config.tied_embeddings) {
     const ParameterPart& embedding = table.all[table.embedding].parts.front();
@@ -208,6 +256,7 @@ absl::StatusOr<PretrainedWeights> PretrainedWeights::Open(const fs::path& folder
       folder / (names.contains(kWeightsFile) ? kWeightsFile : kWeightIndexFile);
   for (ParameterId id = 0; id < std::ssize(table.all); ++id) {
     if (table.all[id].is_adapter()) continue;
+    OCTET_RETURN_IF_ERROR(weights.PartFusedExperts(table.all[id], found));
     const bool grown = config.added_rows > 0 && (id == table.embedding || id == table.head);
     for (const ParameterPart& part : table.all[id].parts) {
       if (Mxfp4Tensor::IsIn(found, part)) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -42,6 +43,8 @@ class PretrainedWeights {
   // The tensors beside the language model, by their stored names, and the stored name of a part.
   const std::map<std::string, StoredTensor>& other_tensors() const { return other_tensors_; }
   const std::string& StoredName(const ParameterPart& part) const { return names_.at(part.name); }
+  // The one tensor that has all of a parameter's experts, if the checkpoint has them so.
+  std::optional<ParameterPart> StoredAsOne(const Parameter& parameter) const;
 
  private:
   PretrainedWeights() = default;
@@ -49,6 +52,7 @@ class PretrainedWeights {
   // `part` is as the folder has it. Takes what else belongs to it out of `found`.
   absl::Status AddPart(const Parameter& parameter, const ParameterPart& part,
                        const ModelConfig& config, FoundTensors& found);
+  absl::Status PartFusedExperts(const Parameter& parameter, FoundTensors& found);
 
   std::vector<SafetensorsReader> files_;
   std::string hash_;

@@ -14,7 +14,7 @@ enum class ParameterKind : uint8_t {
   kMatrix,     // the weight of a Linear
   kVector,     // a norm's weight, or a bias
   kAdapter,    // LoRA's A or B
-  kRouter,     // the matrix that chooses a token's experts
+  kSmallMatrix,  // a router, or a convolution's filters
 };
 
 // A tensor of the Hugging Face checkpoint, as a run of a parameter's values.
@@ -63,7 +63,7 @@ struct Parameter {
   bool is_vector() const { return kind == ParameterKind::kVector; }
   bool is_adapter() const { return kind == ParameterKind::kAdapter; }
   // These are small, and stay whole and FP32 on every rank.
-  bool is_replicated() const { return is_vector() || kind == ParameterKind::kRouter; }
+  bool is_replicated() const { return is_vector() || kind == ParameterKind::kSmallMatrix; }
 };
 
 // An index into ParameterTable::all.

@@ -1,3 +1,3 @@
 octet_library(octet_nn
-  SOURCES attention.cc embedding.cc linear.cc lora.cc mlp.cc moe.cc norm.cc value.cc
+  SOURCES attention.cc embedding.cc gated.cc linear.cc lora.cc mlp.cc moe.cc norm.cc value.cc
   DEPS octet_graph)

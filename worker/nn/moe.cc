@@ -26,12 +26,13 @@ ops::Route Route(const Router& router, const Value& x) {
   Graph& graph = *x.graph;
   const auto [experts, per_token] = router.experts;
   const ParameterPart weight = {router.name + ".weight", {experts, x.width()}};
-  ops::Route route = {x.tensor,
-                      graph.AddParameter({ParameterKind::kRouter, experts, x.width(), {weight}}),
-                      x.New(experts, DType::kF32).tensor,
-                      x.New(per_token, DType::kI32).tensor,
-                      x.New(per_token, DType::kF32).tensor,
-                      {router.experts, router.normalize, graph.options.balance_weight}};
+  ops::Route route = {
+      x.tensor,
+      graph.AddParameter({ParameterKind::kSmallMatrix, experts, x.width(), {weight}}),
+      x.New(experts, DType::kF32).tensor,
+      x.New(per_token, DType::kI32).tensor,
+      x.New(per_token, DType::kF32).tensor,
+      {router.experts, router.normalize, graph.options.balance_weight}};
   if (router.has_bias) route.bias = ZeroVector(graph, router.name + ".bias", {experts});
   graph.Add(route);
   graph.Add(ops::CountRouting{route.probabilities, route.choices,

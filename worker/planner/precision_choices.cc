@@ -26,6 +26,12 @@ int64_t ExpertWidth(const Graph& graph) {
 
 absl::Status CheckGpu(const ModelConfig& config, const Graph& graph, const DeviceInfo& device) {
   if (!device.is_gpu()) return absl::OkStatus();
+  if (!config.cpu_only_part.empty()) {
+    return absl::FailedPreconditionError(
+        absl::StrFormat("this %s model has %s, and Octet has no GPU kernels for those; use another "
+                        "model, or set resources.device: cpu",
+                        config.model_type, config.cpu_only_part));
+  }
   const auto check = [](const char* name, int64_t size, int64_t multiple, int64_t most) {
     return CheckSize(name, size, multiple, most, "a GPU",
                      "change it, or set resources.device: cpu");

@@ -30,13 +30,11 @@ absl::Status Export(const GoldenModel& model, DType dtype, const fs::path& targe
 }
 
 TEST(ExportModel, WritesTheTensorsThatTransformersWrote) {
-  const std::map<std::string, DType> formats = {{"llama2", DType::kF16},
-                                                {"smollm2", DType::kBF16},
-                                                {"qwen2", DType::kF32},
-                                                {"phi3", DType::kBF16},
-                                                {"gpt2", DType::kF32},
-                                                {"gemma3", DType::kBF16},
-                                                {"gemma3_multimodal", DType::kBF16}};
+  const std::map<std::string, DType> formats = {
+      {"llama2", DType::kF16},  {"smollm2", DType::kBF16},
+      {"qwen2", DType::kF32},   {"phi3", DType::kBF16},
+      {"gpt2", DType::kF32},    {"gpt_oss", DType::kBF16},
+      {"gemma3", DType::kBF16}, {"gemma3_multimodal", DType::kBF16}};
   for (const auto& [family, dtype] : formats) {
     const GoldenModel model(family);
     const testing::ScratchFolder scratch;

@@ -7,6 +7,7 @@
 
 #include "common/json_object.h"
 #include "tests/worker/checkpoint/golden_model.h"
+#include "worker/checkpoint/export.h"
 #include "worker/checkpoint/safetensors_writer.h"
 #include "worker/checkpoint/weight_index.h"
 
@@ -86,7 +87,39 @@ TEST(PretrainedWeights, ReadsMxfp4ExpertsAsTransformersDequantizesThem) {
                  "gate_up_proj_scales", "[5, 128, 1]");
 }
 
-TEST(PretrainedWeights, FusedExpertsAreRefusedWithTheWayToPartThem) {
+TEST(PretrainedWeights, FusedExpertsLoadAndAreExportedAsTheyCame) {
+  Edited model("qwen3_5_moe");
+  const std::string module = "model.layers.1.mlp.experts.";
+  std::string bytes;
+  for (int expert = 0; expert < 5; ++expert) {
+    for (const char* projection : {".gate_proj.weight", ".up_proj.weight"})
+      bytes += model.tensors.extract(module + std::to_string(expert) + projection).mapped().bytes;
+  }
+  StoredTensor& fused = model.tensors[module + "gate_up_proj"] = model.tensors.at(kHead);
+  fused.shape = {5, 24, 32};
+  fused.bytes = bytes;
+  const fs::path& folder = model.Save();
+  const auto all = model.Load(folder);
+  EXPECT_EQ(all, model.Load(model.folder));
+
+  const auto read = [&](ParameterId id, int64_t offset, std::span<float> values) {
+    std::copy_n(all[id].begin() + offset, values.size(), values.begin());
+    return absl::OkStatus();
+  };
+  const PretrainedWeights weights = model.Open(folder).value();
+  const testing::ScratchFolder target;
+  ASSERT_OK(ExportModel({{}, model.config, &weights}, model.table, DType::kBF16, read,
+                        target.path(), nullptr));
+  ASSERT_OK_AND_ASSIGN(const auto ours, SafetensorsReader::Open(target.path() / kWeightsFile));
+  EXPECT_EQ(ours.tensors().size(), model.tensors.size());
+  EXPECT_EQ(ours.tensors().at(module + "gate_up_proj").shape, fused.shape);
+  EXPECT_EQ(ours.tensors().at(module + "gate_up_proj").bytes, bytes);
+
+  fused.shape = {5, 32, 24};
+  EXPECT_REFUSED(model.Open(model.Save()), "gate_up_proj", "[5, 24, 32]");
+}
+
+TEST(PretrainedWeights, MixtralsFusedExpertsAreRefusedWithTheWayToPartThem) {
   Edited model("mixtral");
   model.tensors["model.layers.0.mlp.experts.gate_up_proj"] = model.tensors[kHead];
   EXPECT_REFUSED(PretrainedWeights::Open(model.Save(), model.config, model.table),

@@ -9,7 +9,7 @@ using nlohmann::json;
 using Experts = Adapters;
 
 TEST_F(Experts, TheBalancingLossAndTheLoadsAreThoseOfTransformersInAnyLayout) {
-  for (const std::string family : {"qwen3_moe", "mixtral", "gpt_oss"}) {
+  for (const std::string family : {"qwen3_moe", "mixtral", "gpt_oss", "qwen3_5_moe"}) {
     UseFamily(family);
     const json expected = ReadJsonObject(job_.parent_path() / "expected.json").value();
     const Course courses[] = {{{"training.micro_batch_tokens=256"}},

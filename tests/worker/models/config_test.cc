@@ -100,6 +100,7 @@ TEST(ModelConfig, PublishedModelsHaveTheirKnownSizes) {
       {"qwen3-0.6b", 596'049'920},      {"smollm2-135m", 134'515'008},
       {"gemma-3-1b", 999'885'952},      {"gemma-3-27b", 27'009'346'304},
       {"phi-4-mini", 3'836'021'760},    {"gpt-oss-20b", 20'914'757'184},
+      {"qwen3.5-9b", 8'953'803'264},    {"qwen3.5-35b-a3b", 34'660'610'688},
       {"mixtral-8x7b", 46'702'792'704}, {"qwen3-30b-a3b", 30'532'122'624}};
   std::map<std::string, int> windows = {{"mistral-7b", 4096},        {"gpt-oss-20b", 128},
                                         {"phi-3-mini-128k", 262144}, {"phi-4-mini", 262144},
@@ -123,6 +124,18 @@ TEST(ModelConfig, ExpertsAreInTheLayersThatTheConfigNames) {
   };
   EXPECT_THAT(layers(R"("mlp_only_layers": [0, 4])"), ElementsAre(1, 2, 3, 5));
   EXPECT_THAT(layers(R"("decoder_sparse_step": 2, "mlp_only_layers": [3])"), ElementsAre(1, 5));
+}
+
+TEST(ModelConfig, Qwen35HasAttentionWhereItsConfigSaysAndKeepsItsRope) {
+  const std::string base = R"("model_type": "qwen3_5_text", "num_hidden_layers": 9, )";
+  const std::string rope = R"("rope_parameters": {"mrope_section": [11, 11, 10]})";
+  ASSERT_OK_AND_ASSIGN(const ModelConfig config, ReadWith(base + rope));
+  EXPECT_EQ(AttentionOf(config).size(), 2);
+  EXPECT_EQ(json::parse(config.portable_json).at("rope_parameters").size(), 1);
+  EXPECT_EQ(AttentionOf(ReadWith(base + R"("full_attention_interval": 3)").value()).size(), 3);
+  EXPECT_REFUSED(ReadWith(base + R"("layer_types": ["sliding_attention"])"), "layer_types");
+  EXPECT_REFUSED(ReadWith(base + R"("linear_num_value_heads": 24)"), "linear_num_value_heads");
+  EXPECT_REFUSED(ReadWith(base + R"("attn_output_gate": false)"), "attn_output_gate");
 }
 
 TEST(ModelConfig, GptOssRefusesWhatTransformersWouldReplaceWithItsOwn) {

@@ -96,6 +96,10 @@ TEST(Planner, SizesThatTheGpuCannotRunAreRefusedByName) {
   EXPECT_REFUSED(Plan(Model(2050, 8192, 16), kH100), "hidden_size", "2050");
 }
 
+TEST(Planner, DeltaNetIsRefusedOnAGpu) {
+  EXPECT_REFUSED(Plan(GoldenConfig("qwen3_5"), kH100), "Gated DeltaNet", "resources.device");
+}
+
 TEST(Planner, ExpertsOfAnOddWidthAreRefusedWhereTheyCannotRun) {
   EXPECT_REFUSED(Plan(GoldenConfig("qwen3_moe"), kH100), "moe_intermediate_size 20", "a GPU");
   const ModelConfig wider = GoldenConfig("qwen3_moe", R"("moe_intermediate_size": 24)");
