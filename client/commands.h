@@ -40,6 +40,7 @@ struct Arguments {
   int steps = 3;
   std::string gpu;
   int gpus_per_node = 0;
+  std::string link;
   bool list_ops = false;
   std::string checkpoint = "last";
   // Where `export` writes.

@@ -53,6 +53,9 @@ class CommandLine {
     plan.add_option("--gpus-per-node", arguments_.gpus_per_node,
                     "Default: those that are here, or up to 8 of a named card")
         ->check(CLI::Range(1, kMaxPlanRanks));
+    plan.add_option("--link", arguments_.link,
+                    "Each node's link to the others, such as 100Gbit; default: 200Gbit a rank")
+        ->type_name("RATE");
     plan.add_flag("--ops", arguments_.list_ops, "Also list the ops that a micro-batch runs");
     CLI::App& bench = AddClusterVerb("bench", "Time a job in BF16 and in FP8", Bench);
     AddSpec(bench);

@@ -6,8 +6,10 @@
 #include "client/execute.h"
 #include "client/follow.h"
 #include "client/text.h"
+#include "common/printable.h"
 #include "common/spec/json.h"
 #include "common/spec/reader.h"
+#include "common/spec/size.h"
 
 namespace octet::client {
 namespace {
@@ -35,6 +37,19 @@ std::string Offloaded(const v1::Plan& plan) {
   return parts.empty() ? "none" : absl::StrJoin(parts, ", ");
 }
 
+std::string PredictedTime(const v1::Plan& plan) {
+  std::string text = absl::StrFormat("%.3g s a step", plan.seconds_per_step());
+  if (plan.seconds() > 0) absl::StrAppend(&text, ", ", FormatDuration(plan.seconds()), " in all");
+  if (plan.spec().resources().ranks() == 1) return text;
+  absl::StrAppendFormat(&text, "; %.0f%% waits for the network", 100 * plan.network_share());
+  if (plan.nodes() > 1)
+    absl::StrAppendFormat(&text, " at %.4g Gbit/s a node", plan.link_bits_per_second() / 1e9);
+  if (plan.bubble_share() > 0)
+    absl::StrAppendFormat(&text, ", and %.0f%% is the pipeline's bubble",
+                          100 * plan.bubble_share());
+  return text;
+}
+
 std::vector<Row> Choices(const v1::Plan& plan) {
   const v1::JobSpec& spec = plan.spec();
   const v1::PrecisionSpec& formats = spec.precision();
@@ -60,7 +75,9 @@ std::vector<Row> Choices(const v1::Plan& plan) {
                         : spec.memory().recompute()},
       {"offload", Offloaded(plan)}};
   if (spec.has_adapter()) rows.push_back({"frozen base", spec.adapter().base()});
+  if (plan.seconds_per_step() > 0) rows.push_back({"predicted time", PredictedTime(plan)});
   if (ranks == 1) return rows;
+  if (!plan.layout_reason().empty()) rows.push_back({"layout", plan.layout_reason()});
   rows.push_back(
       {"sharding", absl::StrCat(spec.sharding().strategy(), ", in ", formats.communication())});
   rows.push_back({"a rank sends",
@@ -94,6 +111,15 @@ absl::StatusOr<ExitStatus> Plan(const Arguments& arguments) {
   task.mutable_plan()->set_gpus_per_node(arguments.gpus_per_node);
   task.mutable_plan()->set_ranks(spec.resources().ranks());
   task.mutable_plan()->set_list_ops(arguments.list_ops);
+  if (!arguments.link.empty()) {
+    const std::optional<double> rate = ParseBitRate(arguments.link);
+    if (!rate) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("--link cannot be ", Printable(arguments.link),
+                       "; give a rate with its unit, such as 100Gbit"));
+    }
+    task.mutable_plan()->set_link_bits_per_second(*rate);
+  }
   Console console;
   OCTET_ASSIGN_OR_RETURN(const v1::Job job, RunTask(arguments, spec, task, console));
   if (!job.has_dry_run()) return ReportOutcome(job, arguments.json, console);

@@ -34,7 +34,9 @@ absl::StatusOr<v1::JobSpec> SpecOf(const Arguments& arguments) {
                                    {"--system", arguments.system.value_or("")}}) {
     if (!IsUtf8(text)) return absl::InvalidArgumentError(absl::StrCat(flag, " must be UTF-8"));
   }
-  std::vector<std::string> overrides = {"resources.ranks=1", "resources.min_ranks="};
+  std::vector<std::string> overrides = {
+      "resources.ranks=1",  "resources.min_ranks=", "sharding.tensor=",
+      "sharding.pipeline=", "sharding.context=",    "sharding.expert="};
   overrides.insert(overrides.end(), arguments.overrides.begin(), arguments.overrides.end());
   return LoadSpec(arguments.job, overrides);
 }

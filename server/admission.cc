@@ -13,6 +13,7 @@
 #include "common/printable.h"
 #include "common/spec/fields.h"
 #include "common/spec/meaning.h"
+#include "common/spec/parallelism.h"
 #include "common/spec/spec.h"
 #include "common/task.h"
 #include "common/unknown_fields.h"
@@ -38,6 +39,9 @@ absl::Status CheckPlan(const v1::PlanTask& plan) {
   OCTET_RETURN_IF_ERROR(
       CheckCount("a plan's gpus_per_node is", plan.gpus_per_node(), 0, kMaxPlanRanks));
   OCTET_RETURN_IF_ERROR(CheckCount("a plan's ranks number", plan.ranks(), 0, kMaxPlanRanks));
+  if (const double rate = plan.link_bits_per_second(); rate != 0 && !(rate >= 1 && rate <= 0x1p60))
+    return absl::InvalidArgumentError(
+        absl::StrCat("a plan's link cannot carry ", rate, " bits a second"));
   return CheckCount("the bytes of a plan's gpu number", std::ssize(plan.gpu()), 0,
                     kMaxGpuNameBytes);
 }
@@ -143,6 +147,12 @@ absl::StatusOr<v1::JobSpec> AdmitSpec(const v1::JobSpec& spec, const v1::Task& t
     return absl::InvalidArgumentError(absl::StrCat("resources.min_ranks is ", wish.min_ranks(),
                                                    ", but resources.ranks is ", wish.ranks(),
                                                    "; lower the first or raise the second"));
+  }
+  if (task.kind_case() == v1::Task::KIND_NOT_SET || UsesCheckpoint(task)) {
+    const v1::ResourcesSpec& wish = admitted.resources();
+    OCTET_RETURN_IF_ERROR(CheckRankMultiple(admitted.sharding(), "resources.ranks", wish.ranks()));
+    OCTET_RETURN_IF_ERROR(
+        CheckRankMultiple(admitted.sharding(), "resources.min_ranks", wish.min_ranks()));
   }
   return admitted;
 }

@@ -45,6 +45,12 @@ std::string NetworkAdvice(const v1::Job& job) {
       transport.kind() == "tcp" && !transport.problem().empty()) {
     return "InfiniBand or RoCE is there but unused, as " + transport.problem();
   }
+  const auto& dimensions = job.last_step().dimensions();
+  const auto longest = std::ranges::max_element(dimensions, {}, &v1::DimensionReport::wait_seconds);
+  if (longest != dimensions.end() && longest->name() != "data") {
+    return absl::StrCat("most of it is for sharding.", longest->name(),
+                        ", so lower that, or compare layouts with `octet plan --link`");
+  }
   // What `auto` chose already has the least traffic that fits.
   const std::string& asked = job.spec().sharding().strategy();
   if (HasSeveralRanksOnSeveralNodes(job) && (asked == "full_shard" || asked == "shard_grad_op")) {
@@ -115,12 +121,18 @@ Wait LongestWait(const v1::JobRecord& record) {
       .advice = absl::StrCat(
           "raise memory.limit or resources.ranks, so that less is offloaded, or raise ",
           BatchField(job))};
+  const Wait bubble{
+      .cause = "bubble",
+      .seconds = phases.bubble(),
+      .subject = "waiting for the pipeline's other stages",
+      .advice = absl::StrCat("raise ", BatchField(job),
+                             " or sharding.pipeline_chunks, or lower sharding.pipeline")};
   const Wait checkpoint{
       .cause = "checkpoint",
       .seconds = CheckpointSeconds(job),
       .subject = "saving checkpoints",
       .advice = "raise checkpoint.every_steps, or put output_dir on a faster disk"};
-  return std::max({network, straggler, data, offload, checkpoint},
+  return std::max({network, straggler, data, offload, bubble, checkpoint},
                   [](const Wait& a, const Wait& b) { return a.seconds < b.seconds; });
 }
 

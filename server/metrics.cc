@@ -131,6 +131,14 @@ void AddTime(Snapshot& out, const v1::JobRecord& record) {
 }
 
 void AddNetwork(Snapshot& out, const v1::Job& job) {
+  for (const v1::DimensionReport& sum : job.totals().dimensions()) {
+    const Labels labels = {{"job_id", job.id()}, {"dimension", sum.name()}};
+    out.Add("job_dimension_bytes_total", "Bytes that one rank sent in this dimension of the mesh.",
+            labels, sum.bytes());
+    out.Add("job_dimension_wait_seconds_total",
+            "Time for which this dimension's groups held up the busiest rank.", labels,
+            sum.wait_seconds());
+  }
   for (const v1::CollectiveReport& sum : job.totals().collectives()) {
     const Labels labels = {
         {"job_id", job.id()}, {"collective", sum.collective()}, {"link", sum.link()}};

@@ -87,11 +87,16 @@ std::map<SlotKind, Pool> FindPools(const State& state, absl::Time now) {
   return pools;
 }
 
-Shares Pack(const Pool& pool, int ranks) {
-  // Room and name, the fullest node first.
+Shares Pack(const Pool& pool, int ranks, int group) {
+  int in_groups = 0;
+  for (const auto& [name, slots] : pool.free) in_groups += std::ssize(slots) / group * group;
+  if (in_groups < ranks) group = 1;
+  ranks /= group;
+
+  // Room for groups and name, the fullest node first.
   std::vector<std::pair<int, std::string>> nodes;
   nodes.reserve(pool.free.size());
-  for (const auto& [name, slots] : pool.free) nodes.emplace_back(slots.size(), name);
+  for (const auto& [name, slots] : pool.free) nodes.emplace_back(slots.size() / group, name);
   std::ranges::sort(nodes);
 
   // The roomiest nodes tell how many are needed. That many then slide towards the fuller end for
@@ -103,7 +108,9 @@ Shares Pack(const Pool& pool, int ranks) {
 
   Shares shares;
   for (int left = count; left > 0; --left, ++first) {
-    ranks -= shares[first->second] = std::min(first->first, (ranks + left - 1) / left);
+    const int share = std::min(first->first, (ranks + left - 1) / left);
+    shares[first->second] = share * group;
+    ranks -= share;
   }
   return shares;
 }

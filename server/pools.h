@@ -48,9 +48,10 @@ struct Pool {
 std::map<SlotKind, Pool> FindPools(const State& state, absl::Time now);
 
 // How many slots each node gives to a gang of `ranks`, for which the pool has room: on as few nodes
-// as can be, the fullest that will do, and in shares as even as they allow.
+// as can be, the fullest that will do, and in shares as even as they allow. If they can, the shares
+// are multiples of `group`, which divides `ranks`.
 using Shares = std::map<std::string, int>;
-Shares Pack(const Pool& pool, int ranks);
+Shares Pack(const Pool& pool, int ranks, int group = 1);
 
 // Removes those slots from the pool, and returns them with each node's together.
 std::vector<v1::Placement> Take(Pool& pool, const Shares& shares);

@@ -1,8 +1,11 @@
 #include "server/reachability.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 #include <utility>
+
+#include "common/spec/parallelism.h"
 
 namespace octet::server {
 namespace {
@@ -73,11 +76,18 @@ void NoteBrokenNodeSet(v1::JobRecord& record, const v1::Failure& failure, absl::
 
 Shares PackAvoidingBrokenSets(const v1::JobRecord& record, const Pool& pool, int min_ranks,
                               int ranks, absl::Time now) {
-  if (!Remembers(record, now)) return Pack(pool, ranks);
+  const v1::ShardingSpec& sharding = record.job().spec().sharding();
+  // A benchmark has one rank, whatever its spec splits.
+  const int multiple = std::gcd(RankMultiple(sharding), min_ranks);
+  const auto pack = [&](const Pool& from) {
+    const int most = std::min(ranks, from.free_slots);
+    return Pack(from, most - most % multiple, std::gcd(std::max(sharding.tensor(), 1), multiple));
+  };
+  if (!Remembers(record, now)) return pack(pool);
   Pool rest = pool;
   RemoveSuspects(record, rest, ranks, /*least_sets=*/0);
   RemoveSuspects(record, rest, min_ranks, kRepeated);
-  return Pack(rest, std::min(ranks, rest.free_slots));
+  return pack(rest);
 }
 
 bool WaitsForOtherNodes(const v1::JobRecord& record, const Pool& pool, const Shares& shares,

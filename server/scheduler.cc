@@ -5,6 +5,7 @@
 #include <optional>
 #include <tuple>
 
+#include "common/spec/parallelism.h"
 #include "common/task.h"
 #include "server/demand.h"
 #include "server/fair_share.h"
@@ -168,8 +169,9 @@ class Round {
       return;
     }
     const int priority = job.spec().resources().priority();
-    const int more = std::min({job.spec().resources().ranks() - job.placements_size(),
-                               Room(pool->second, priority), share.Room(gpu, priority)});
+    int more = std::min({job.spec().resources().ranks() - job.placements_size(),
+                         Room(pool->second, priority), share.Room(gpu, priority)});
+    more -= more % RankMultiple(job.spec().sharding());
     if (more <= 0) return;
     claims_[&pool->second].balance -= more;
     share.Charge(gpu, more);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/strip.h"
+#include "common/spec/parallelism.h"
 #include "common/task.h"
 
 namespace octet::server {
@@ -18,7 +19,8 @@ bool NeedsNewWorker(const v1::Job& job) {
          columns.has_chosen() || columns.has_rejected() || !spec.training().freeze().empty() ||
          spec.objective().balance_weight() > 0 || spec.training().has_fractional_epochs() ||
          spec.optimizer().min_learning_rate() > 0 || spec.checkpoint().every_epochs() > 0 ||
-         eval.every_epochs() > 0 || eval.at_start() || eval.patience() > 0 || eval.export_best();
+         eval.every_epochs() > 0 || eval.at_start() || eval.patience() > 0 || eval.export_best() ||
+         RankMultiple(spec.sharding()) > 1;
 }
 
 bool HoldsFolder(const v1::Job& job) { return !IsFinal(job) && !IsTask(job); }

@@ -26,6 +26,7 @@ v1::PhaseSeconds PhasesOf(const v1::StepReport& step) {
   phases.set_network(take(reported.network()));
   phases.set_straggler(take(reported.straggler()));
   phases.set_offload(take(reported.offload()));
+  phases.set_bubble(take(reported.bubble()));
   phases.set_compute(left);
   phases.set_checkpoint(Sound(reported.checkpoint()));
   phases.set_eval(Sound(reported.eval()));
@@ -39,6 +40,7 @@ void Blend(v1::PhaseSeconds& sum, double keep, const v1::PhaseSeconds& step, dou
   sum.set_straggler(keep * sum.straggler() + weight * step.straggler());
   sum.set_data(keep * sum.data() + weight * step.data());
   sum.set_offload(keep * sum.offload() + weight * step.offload());
+  sum.set_bubble(keep * sum.bubble() + weight * step.bubble());
   sum.set_checkpoint(keep * sum.checkpoint() + weight * step.checkpoint());
   sum.set_eval(keep * sum.eval() + weight * step.eval());
 }
@@ -56,14 +58,24 @@ void AddCollective(v1::JobTotals& totals, const v1::CollectiveReport& report) {
   sum.set_seconds(sum.seconds() + Sound(report.seconds()));
 }
 
+void AddDimension(v1::JobTotals& totals, const v1::DimensionReport& report) {
+  auto& sums = *totals.mutable_dimensions();
+  const auto found = std::ranges::find(sums, report.name(), &v1::DimensionReport::name);
+  v1::DimensionReport& sum = found == sums.end() ? *sums.Add() : *found;
+  sum.set_name(report.name());
+  sum.set_bytes(sum.bytes() + std::max<int64_t>(report.bytes(), 0));
+  sum.set_wait_seconds(sum.wait_seconds() + Sound(report.wait_seconds()));
+}
+
 }  // namespace
 
-std::array<std::pair<const char*, double>, 6> Causes(const v1::PhaseSeconds& phases) {
+std::array<std::pair<const char*, double>, 7> Causes(const v1::PhaseSeconds& phases) {
   return {{{"compute", phases.compute()},
            {"network", phases.network()},
            {"straggler", phases.straggler()},
            {"data", phases.data()},
            {"offload", phases.offload()},
+           {"bubble", phases.bubble()},
            {"checkpoint", phases.checkpoint()}}};
 }
 
@@ -73,6 +85,7 @@ void AbsorbTiming(v1::JobRecord& record, const v1::StepReport& step) {
   const v1::PhaseSeconds phases = PhasesOf(step);
   Blend(*totals.mutable_phase_seconds(), 1, phases, 1);
   for (const v1::CollectiveReport& report : step.collectives()) AddCollective(totals, report);
+  for (const v1::DimensionReport& report : step.dimensions()) AddDimension(totals, report);
   if (step.step() > record.furthest_step()) {
     record.set_furthest_step(step.step());
     record.set_useful_seconds(record.useful_seconds() + Sound(step.seconds()));

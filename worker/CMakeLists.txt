@@ -1,6 +1,7 @@
 add_subdirectory(graph)
 add_subdirectory(nn)
 add_subdirectory(objectives)
+add_subdirectory(parallel)
 add_subdirectory(models)
 add_subdirectory(host)
 add_subdirectory(hub)

@@ -39,7 +39,8 @@ const FieldDescriptor* TakePart(const Message& section, std::string_view& name) 
 bool IsAutomaticNumber(std::string_view name) {
   return name == "data.seq_len" || name == "training.micro_batch_tokens" ||
          name == "resources.ranks" || name == "resources.min_ranks" ||
-         name == "objective.balance_weight";
+         name == "objective.balance_weight" ||
+         (name.starts_with("sharding.") && name != "sharding.strategy");
 }
 
 std::vector<std::string> FieldNames() {

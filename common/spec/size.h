@@ -10,4 +10,7 @@ namespace octet {
 // is as likely meant in GiB as in bytes.
 std::optional<int64_t> ParseSize(std::string_view text);
 
+// The bits a second in a rate such as "100Gbit" or "800 Mbit/s". It too needs its unit.
+std::optional<double> ParseBitRate(std::string_view text);
+
 }  // namespace octet

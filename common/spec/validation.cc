@@ -158,6 +158,8 @@ void CheckNumbers(Rules& rules) {
   rules.Whole("optimizer.warmup_steps", 0, kMostSteps);
   rules.Whole("precision.fp8.amax_history", 1, 1024);
   rules.Whole("precision.fp8.margin", 0, 16);
+  for (const char* name : {"tensor", "pipeline", "context", "expert", "pipeline_chunks"})
+    rules.Whole(absl::StrCat("sharding.", name), 1, 128);
   rules.Whole("resources.ranks", 1, 1024);
   rules.Whole("resources.collective_timeout_seconds", 1, 86400);
   rules.Whole("resources.priority", -1000, 1000);

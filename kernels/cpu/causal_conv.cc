@@ -22,9 +22,11 @@ struct Window {
 };
 
 // A thread has whole runs of columns, so it alone adds to their gradients.
-template <typename Visit>
-void ForEachWindow(const ops::Packing& packing, const Tensor& filters, Visit visit) {
+template <typename Op, typename Visit>
+void ForEachWindow(const Op& op, Visit visit) {
   constexpr int64_t kRun = 16;
+  const ops::Packing& packing = op.packing;
+  const Tensor filters = op.filters.Shaped(op.x.cols, op.filters.size() / op.x.cols);
   const int32_t* starts = packing.host_starts;
 #pragma omp parallel for
   for (int64_t begin = 0; begin < filters.rows; begin += kRun) {
@@ -41,7 +43,7 @@ void ForEachWindow(const ops::Packing& packing, const Tensor& filters, Visit vis
 void Forward(const ops::CausalConv& op) {
   const Floats x = Floats::Read(op.x);
   const Floats out = Floats::Zeros(op.out);
-  ForEachWindow(op.packing, op.filters, [&](const Window& window) {
+  ForEachWindow(op, [&](const Window& window) {
     out.row(window.last)[window.col] = Silu(window.Sum(x, op.filters));
   });
   out.Store(op.out);
@@ -52,7 +54,7 @@ void Backward(const ops::CausalConvBackward& op) {
   const Floats d_out = Floats::Read(op.d_out);
   const Floats d_x = Floats::Zeros(op.d_x);
   std::vector<float> d_filters(op.filters.size());
-  ForEachWindow(op.packing, op.filters, [&](const Window& window) {
+  ForEachWindow(op, [&](const Window& window) {
     const int64_t col = window.col;
     const float d_sum = d_out.row(window.last)[col] * SiluSlope(window.Sum(x, op.filters));
     for (int64_t row = window.first; row <= window.last; ++row) {

@@ -14,7 +14,8 @@ namespace {
 
 class GlooCommunicator final : public Communicator {
  public:
-  explicit GlooCommunicator(std::vector<GlooGroup> groups) : groups_(std::move(groups)) {}
+  GlooCommunicator(std::vector<GlooGroup> groups, std::shared_ptr<std::atomic<bool>> broken)
+      : groups_(std::move(groups)), broken_(std::move(broken)) {}
   ~GlooCommunicator() override {
     Enqueue(nullptr);
     thread_.join();
@@ -33,11 +34,26 @@ class GlooCommunicator final : public Communicator {
   }
 
   void AllGather(int group, const void* send, void* receive, int64_t bytes) override {
-    Enqueue([=, this] { Exchange(groups_[group], send, 0, receive, bytes); });
+    AllToAll(group, send, 0, receive, bytes);
   }
   void AllToAll(int group, const void* send, int64_t stride, void* receive,
                 int64_t bytes) override {
-    Enqueue([=, this] { Exchange(groups_[group], send, stride, receive, bytes); });
+    std::vector<PeerMessage> sent;
+    std::vector<PeerMessage> received;
+    // Each member starts with another, so that they do not all send to the first.
+    for (int distance = 1; distance <= groups_[group].size(); ++distance) {
+      const int peer = (groups_[group].index() + distance) % groups_[group].size();
+      sent.push_back({peer, static_cast<char*>(const_cast<void*>(send)) + peer * stride, bytes});
+      received.push_back({peer, static_cast<char*>(receive) + peer * bytes, bytes});
+    }
+    SendAndReceive(group, sent, received);
+  }
+  void SendAndReceive(int group, std::span<const PeerMessage> sent,
+                      std::span<const PeerMessage> received) override {
+    Enqueue([this, group, out = std::vector(sent.begin(), sent.end()),
+             in = std::vector(received.begin(), received.end())] {
+      Exchange(groups_[group], out, in);
+    });
   }
   void Pack(const PackArgs& args) override {
     Enqueue([args] { cpu::Pack(args); });
@@ -71,12 +87,15 @@ class GlooCommunicator final : public Communicator {
     }
   }
 
-  void Exchange(GlooGroup& group, const void* send, int64_t stride, void* receive, int64_t bytes) {
+  void Exchange(GlooGroup& group, std::span<const PeerMessage> sent,
+                std::span<const PeerMessage> received) {
     const auto begin = std::chrono::steady_clock::now();
-    status_ = group.Exchange(send, stride, receive, bytes);
+    status_ = *broken_ ? absl::UnavailableError("a transfer with another rank failed")
+                       : group.Exchange(sent, received);
     seconds_.push_back(
         std::chrono::duration<float>(std::chrono::steady_clock::now() - begin).count());
     if (status_.ok()) return;
+    *broken_ = true;
     for (GlooGroup& each : groups_) each.Close();
   }
 
@@ -84,6 +103,7 @@ class GlooCommunicator final : public Communicator {
   std::vector<GlooGroup> groups_;
   absl::Status status_;
   std::vector<float> seconds_;
+  std::shared_ptr<std::atomic<bool>> broken_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -98,7 +118,7 @@ class GlooCommunicator final : public Communicator {
 absl::StatusOr<std::unique_ptr<Communicator>> Connect(const Membership& membership) {
   absl::StatusOr<std::vector<GlooGroup>> groups = GlooGroup::ConnectAll(membership);
   if (!groups.ok()) return groups.status();
-  return std::make_unique<GlooCommunicator>(*std::move(groups));
+  return std::make_unique<GlooCommunicator>(*std::move(groups), membership.broken);
 }
 
 }  // namespace octet::cpu

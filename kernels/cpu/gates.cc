@@ -89,20 +89,21 @@ void GatedNormBackward(const ops::GatedNormBackward& op) {
   StoreColumnSums(d_weights.data(), op.x.size() / width, op.d_weight);
 }
 
-// Calls copy(place in `joint`, place in `qkv` or `gates`, bytes) for each head of each row.
+// Calls copy(place in `joint`, place in `qkv` or `gates`, bytes) for each run of each row.
 template <typename Op, typename Copy>
 void ForEachHead(const Op& op, Copy copy) {
   const int64_t width = op.head_dim;
-  const int64_t heads = op.gates.cols / width;
+  const int64_t queries = op.gates.cols;
+  const int64_t size = SizeOf(op.joint.dtype);
   for (int64_t row = 0; row < op.joint.rows; ++row) {
-    const auto head = [&](const Tensor& matrix, int64_t index) {
-      return matrix.Values(row * matrix.cols + index * width, width).data;
+    const auto at = [&](const Tensor& matrix, int64_t col) {
+      return matrix.Values(row * matrix.cols + col, 0).data;
     };
-    const int64_t bytes = width * SizeOf(op.joint.dtype);
-    for (int64_t i = 0; i < op.qkv.cols / width; ++i) {
-      copy(head(op.joint, i + std::min(i, heads)), head(op.qkv, i), bytes);
-      if (i < heads) copy(head(op.joint, 2 * i + 1), head(op.gates, i), bytes);
+    for (int64_t col = 0; col < queries; col += width) {
+      copy(at(op.joint, 2 * col), at(op.qkv, col), width * size);
+      copy(at(op.joint, 2 * col + width), at(op.gates, col), width * size);
     }
+    copy(at(op.joint, 2 * queries), at(op.qkv, queries), (op.qkv.cols - queries) * size);
   }
 }
 

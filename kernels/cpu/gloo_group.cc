@@ -85,39 +85,42 @@ absl::StatusOr<std::vector<GlooGroup>> GlooGroup::ConnectAll(const Membership& m
   return groups;
 }
 
-absl::Status GlooGroup::Exchange(const void* send, int64_t stride, void* receive, int64_t bytes) {
-  const int size = static_cast<int>(group_.ranks.size());
-  const auto outgoing = [&](int member) {
-    return const_cast<char*>(static_cast<const char*>(send)) + member * stride;
-  };
-  const auto incoming = [&](int member) { return static_cast<char*>(receive) + member * bytes; };
-  const uint64_t slot = ++exchanges_;
+absl::Status GlooGroup::Exchange(std::span<const PeerMessage> sent,
+                                 std::span<const PeerMessage> received) {
   // A buffer for each peer, where Gloo's own collectives have one for all, shows whose fault it is.
-  std::vector<std::unique_ptr<gloo::transport::UnboundBuffer>> sends(size);
-  std::vector<std::unique_ptr<gloo::transport::UnboundBuffer>> receipts(size);
+  using Pending = std::pair<int, std::unique_ptr<gloo::transport::UnboundBuffer>>;
+  std::vector<Pending> sends;
+  std::vector<Pending> receipts;
+  std::vector<void*> from_self;
   int peer = 0;
-  const auto for_each_peer = [&](const auto& visit) {
-    for (int distance = 1; distance < size; ++distance) {
-      peer = (group_.index + distance) % size;
-      visit();
-    }
-  };
   try {
-    for_each_peer([&] {
-      receipts[peer] = context_->createUnboundBuffer(incoming(peer), bytes);
-      receipts[peer]->recv(peer, slot);
-    });
-    for_each_peer([&] {
-      sends[peer] = context_->createUnboundBuffer(outgoing(peer), bytes);
-      sends[peer]->send(peer, slot);
-    });
-    if (outgoing(group_.index) != incoming(group_.index)) {
-      std::memcpy(incoming(group_.index), outgoing(group_.index), bytes);
+    for (const auto& [member, data, bytes] : received) {
+      peer = member;
+      if (member == index()) {
+        from_self.push_back(data);
+        continue;
+      }
+      receipts.emplace_back(member, context_->createUnboundBuffer(data, bytes));
+      receipts.back().second->recv(member, received_[member]++);
     }
-    for_each_peer([&] {
-      receipts[peer]->waitRecv();
-      sends[peer]->waitSend();
-    });
+    auto place = from_self.begin();
+    for (const auto& [member, data, bytes] : sent) {
+      peer = member;
+      if (member == index()) {
+        if (void* const target = *place++; target != data) std::memcpy(target, data, bytes);
+        continue;
+      }
+      sends.emplace_back(member, context_->createUnboundBuffer(data, bytes));
+      sends.back().second->send(member, sent_[member]++);
+    }
+    for (const auto& [member, buffer] : receipts) {
+      peer = member;
+      buffer->waitRecv();
+    }
+    for (const auto& [member, buffer] : sends) {
+      peer = member;
+      buffer->waitSend();
+    }
   } catch (const std::exception& error) {
     return absl::UnavailableError(
         absl::StrCat("a transfer with rank ", group_.ranks[peer], " failed: ", Reason(error)));

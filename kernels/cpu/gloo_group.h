@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -17,16 +18,20 @@ class GlooGroup {
   // One for each group of the membership. A group of one has no connection.
   static absl::StatusOr<std::vector<GlooGroup>> ConnectAll(const Membership& membership);
 
-  // Sends `bytes` from `send` + i * `stride` to each member i, and receives as many from it into
-  // part i of `receive`. An error names the rank that it met.
-  absl::Status Exchange(const void* send, int64_t stride, void* receive, int64_t bytes);
+  int size() const { return static_cast<int>(group_.ranks.size()); }
+  int index() const { return group_.index; }
+
+  // As Communicator::SendAndReceive. An error names the rank that it met.
+  absl::Status Exchange(std::span<const PeerMessage> sent, std::span<const PeerMessage> received);
   // Makes the other members fail at once, where they would wait for their time-out.
   void Close();
 
  private:
   Membership::Group group_;
   std::shared_ptr<gloo::Context> context_;
-  uint64_t exchanges_ = 0;
+  // By member: how many messages have gone each way, which is the next one's slot.
+  std::map<int, uint64_t> sent_;
+  std::map<int, uint64_t> received_;
 };
 
 }  // namespace octet::cpu

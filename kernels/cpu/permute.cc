@@ -20,8 +20,12 @@ void SortByExpert(const ops::SortByExpert& op) {
   const std::span sources = IndicesOf(op.permutation.sources);
   const std::span starts = IndicesOf(op.permutation.starts);
   std::ranges::fill(starts, 0);
+  const auto place_of = [&](int64_t expert) {
+    const int64_t place = expert - op.first_expert;
+    return place + 1 < std::ssize(starts) ? place : -1;
+  };
   for (const int32_t expert : choices) {
-    if (expert >= 0) ++starts[expert + 1];
+    if (place_of(expert) >= 0) ++starts[place_of(expert) + 1];
   }
   for (size_t end = 1; end < starts.size(); ++end)
     starts[end] = RoundUp(starts[end - 1] + starts[end], ops::ExpertShape::kRowMultiple);
@@ -29,7 +33,8 @@ void SortByExpert(const ops::SortByExpert& op) {
   std::ranges::fill(sources, -1);
   std::vector<int32_t> next(starts.begin(), starts.end());
   for (int32_t choice = 0; choice < std::ssize(choices); ++choice) {
-    rows[choice] = choices[choice] < 0 ? -1 : next[choices[choice]]++;
+    const int64_t place = place_of(choices[choice]);
+    rows[choice] = place < 0 ? -1 : next[place]++;
     if (rows[choice] >= 0) sources[rows[choice]] = choice;
   }
 }

@@ -89,6 +89,18 @@ class NcclCommunicator final : public Communicator {
       Check(nccl_->group_end());
     });
   }
+  void SendAndReceive(int group, std::span<const PeerMessage> sent,
+                      std::span<const PeerMessage> received) override {
+    Collective([&] {
+      Check(nccl_->group_start());
+      for (const auto& [peer, data, bytes] : sent)
+        Check(nccl_->send(data, bytes, NcclLibrary::kBytes, peer, comms_[group], stream_.get()));
+      for (const auto& [peer, data, bytes] : received)
+        Check(nccl_->recv(data, bytes, NcclLibrary::kBytes, peer, comms_[group], stream_.get()));
+      Check(nccl_->group_end());
+    });
+  }
+
   void Pack(const PackArgs& args) override {
     cuda::Pack(stream_.get(), args);
     compute_.Check(cudaGetLastError(), "launching Pack");

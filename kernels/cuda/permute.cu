@@ -11,18 +11,21 @@ constexpr int kSortThreads = kSortRuns * kWarp;
 
 // Calls visit(choice, whether it is this block's expert) with all lanes.
 template <typename Visit>
-__device__ void ForEachInRun(const Tensor& choices, Visit visit) {
-  const int count = choices.size();
+__device__ void ForEachInRun(const ops::SortByExpert& op, Visit visit) {
+  const int32_t* choices = op.choices.as<int32_t>();
+  const int count = op.choices.size();
+  const int expert = op.first_expert + blockIdx.x;
   const int length = RoundUp(DivideUp(count, kSortRuns), kWarp);
   const int first = threadIdx.x / kWarp * length + threadIdx.x % kWarp;
 #pragma unroll 8
   for (int i = 0; i < length; i += kWarp)
-    visit(first + i, first + i < count && __ldg(choices.as<int32_t>() + first + i) == blockIdx.x);
+    visit(first + i, first + i < count && __ldg(choices + first + i) == expert);
 }
 
-__global__ void __launch_bounds__(kSortThreads) CountKernel(const Tensor choices, int* counts) {
+__global__ void __launch_bounds__(kSortThreads)
+    CountKernel(const __grid_constant__ ops::SortByExpert op, int* counts) {
   int count = 0;
-  ForEachInRun(choices, [&](int, bool chosen) { count += chosen; });
+  ForEachInRun(op, [&](int, bool chosen) { count += chosen; });
   count = WarpSum(count);
   if (threadIdx.x % kWarp == 0) counts[blockIdx.x * kSortRuns + threadIdx.x / kWarp] = count;
 }
@@ -44,7 +47,7 @@ __global__ void __launch_bounds__(kSortThreads)
   if (ThreadInGrid() == 0) starts.as<int32_t>()[0] = 0;
 
   int next = start + WarpSum(lane < warp ? counts[blockIdx.x * kSortRuns + lane] : 0);
-  ForEachInRun(op.choices, [&](int choice, bool chosen) {
+  ForEachInRun(op, [&](int choice, bool chosen) {
     const unsigned lanes = __ballot_sync(kAllLanes, chosen);
     if (chosen) {
       const int row = next + __popc(lanes & ((1U << lane) - 1));
@@ -60,7 +63,7 @@ void SortByExpert(const Launch& launch, const ops::SortByExpert& op) {
     cudaMemsetAsync(places.data, -1, places.bytes(), launch.stream);
   const int experts = op.permutation.starts.size() - 1;
   auto* counts = static_cast<int*>(launch.scratch);
-  CountKernel<<<experts, kSortThreads, 0, launch.stream>>>(op.choices, counts);
+  CountKernel<<<experts, kSortThreads, 0, launch.stream>>>(op, counts);
   PlaceKernel<<<experts, kSortThreads, 0, launch.stream>>>(op, counts);
 }
 

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <functional>
+#include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -43,6 +46,16 @@ struct Membership {
   // Called from another thread when a collective has failed in a way that leaves the device
   // blocked. It must end the process, which is the only abort that cannot hang.
   std::function<void(const absl::Status&)> give_up;
+  // Set once a transfer has failed. A rank's communicators share it, so that they do not each wait
+  // for their time-out in turn.
+  std::shared_ptr<std::atomic<bool>> broken = std::make_shared<std::atomic<bool>>(false);
+};
+
+// Bytes on their way to or from one member of a group, which may be this rank.
+struct PeerMessage {
+  int member = 0;
+  void* data = nullptr;
+  int64_t bytes = 0;
 };
 
 // A queue of transfers that runs beside a back end's ops, in the order of its calls. All members
@@ -69,6 +82,10 @@ class Communicator {
   // Member i gets those at `send` + i * `stride`.
   virtual void AllToAll(int group, const void* send, int64_t stride, void* receive,
                         int64_t bytes) = 0;
+  // Only the members that are named take part. A member receives messages from another in the order
+  // in which that one sends them.
+  virtual void SendAndReceive(int group, std::span<const PeerMessage> sent,
+                              std::span<const PeerMessage> received) = 0;
 
   virtual void Pack(const PackArgs& args) = 0;
   virtual void Unpack(const UnpackArgs& args) = 0;

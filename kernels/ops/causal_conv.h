@@ -21,7 +21,7 @@ struct CausalConvBackward {
 };
 
 // SiLU of each column's own filter over the last few tokens of the sample. `filters` is FP32, with
-// a row for each column, whose last value is for the token itself.
+// a run for each column, whose last value is for the token itself.
 struct CausalConv {
   Packing packing;
   Tensor x;

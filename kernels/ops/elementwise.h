@@ -71,6 +71,8 @@ struct Dropout {
   // Tells this op's masks from those of the others.
   uint64_t place = 0;
   Tensor out;
+  // Where `x` starts in a wider activation that several ranks share.
+  int64_t first_col = 0;
 
   static constexpr bool kCheap = true;
   static const char* name() { return "dropout"; }
@@ -79,13 +81,13 @@ struct Dropout {
     visitor.Write(out);
   }
   void Backward(Tape& tape) const {
-    tape.Add(Dropout{tape.GradientOf(out), noise, probability, place, tape.Fresh(x)});
+    tape.Add(Dropout{tape.GradientOf(out), noise, probability, place, tape.Fresh(x), first_col});
   }
 
   // What multiplies a value of a row that has noise.
   OCTET_ANY_DEVICE float FactorAt(int64_t row, int64_t col) const {
     const uint64_t key = RandomBits(~noise.as<RowNoise>()[row].key, place);
-    return RandomUniform(key, col) < 2 * probability - 1 ? 0 : 1 / (1 - probability);
+    return RandomUniform(key, first_col + col) < 2 * probability - 1 ? 0 : 1 / (1 - probability);
   }
 };
 

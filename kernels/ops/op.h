@@ -26,6 +26,10 @@
 //   a field `addend`     if it can add a tensor to its result, which absorbs a following Add
 //   a field `input_bias` if it can add a bias to its input, which absorbs a preceding AddBias.
 
+namespace octet {
+class MeshLinks;
+}
+
 namespace octet::ops {
 
 // Samples packed end to end. Rows from `tokens` on are padding.
@@ -53,6 +57,8 @@ struct RoutingSums {
   Tensor targets;
   Tensor choices;
   Tensor probabilities;
+  // Where several ranks share the tokens, room for the `choices` of all of them.
+  Tensor gathered_choices;
   // Since the step began: how often each layer chose each expert, and the samples' balancing
   // losses, each times its targets.
   double* layer_choices = nullptr;
@@ -93,9 +99,12 @@ class OperandVisitor {
   // An operand of a kernel that takes FP8 codes too. It gets those that are written for a GEMM in
   // place of the values, and otherwise the values.
   virtual void ReadValuesOrCodes(Operand& operand) { ReadFactor(operand, Axis::kColumns); }
-  // These four are known only when a micro-batch runs. `count` is how many rows of `tensor` are
-  // not padding.
+  // These are known only when a micro-batch runs. `count` is how many rows of `tensor` are not
+  // padding. An op that asks for the Batch needs whole samples. OwnBatch gives it the parts of them
+  // that are in this rank's rows, which may be empty.
   virtual void Batch(Packing&) {}
+  virtual void OwnBatch(Packing&) {}
+  virtual void Links(MeshLinks*&) {}
   virtual void Loss(LossSink&) {}
   virtual void Routing(RoutingSums&) {}
   virtual void LiveRows(int64_t& /*count*/, const Tensor& /*tensor*/) {}

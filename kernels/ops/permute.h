@@ -20,6 +20,8 @@ struct Permutation {
 struct SortByExpert {
   Tensor choices;
   Permutation permutation;
+  // The permutation is for the experts from this one on, and leaves out the choices of all others.
+  int first_expert = 0;
 
   static const char* name() { return "sort by expert"; }
   void Operands(OperandVisitor& visitor) {

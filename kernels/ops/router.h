@@ -43,7 +43,7 @@ struct RouteBackward {
 
   static const char* name() { return "router backward"; }
   void Operands(OperandVisitor& visitor) {
-    visitor.Batch(packing);
+    visitor.OwnBatch(packing);
     visitor.Routing(sums);
     visitor.Loss(loss);
     visitor.Read(d_weights, x, router, probabilities, choices);
@@ -100,7 +100,7 @@ struct CountRouting {
 
   static const char* name() { return "router statistics"; }
   void Operands(OperandVisitor& visitor) {
-    visitor.Batch(packing);
+    visitor.OwnBatch(packing);
     visitor.Routing(sums);
     visitor.Read(probabilities, choices);
   }

@@ -48,6 +48,8 @@ def job_spec(folder: Path, width: int, layers: int, ranks: int, **sections: Spec
         "model": {"path": str(model), "from_scratch": True, "tokenizer": "bytes"},
         "data": {"synthetic": True, "seq_len": 64},
         "resources": {"device": "cpu", "ranks": ranks},
+        # On a slow link, `auto` would rather make a pipeline.
+        "sharding": {"tensor": 1, "context": 1, "pipeline": 1},
     }
     return {name: base.get(name, {}) | sections.get(name, {}) for name in base | sections}
 

@@ -98,6 +98,19 @@ class Resizing(Scenario):
         self.assertEqual(self.trains_on(job_id, "abcd")["restarts"], 1)
         self.assert_undisturbed(job_id, 1e-5, four)
 
+    def test_a_pipeline_of_tensor_groups_that_loses_a_node_goes_on_with_one_stage(self):
+        self.cluster.start_workers("abcd")
+        four = {"resources.ranks": 4, "sharding.tensor": 2, "sharding.pipeline": 2}
+        job_id = self.cluster.submit("job", ENDLESS | four)
+        self.trains_on(job_id, "abcd")
+        self.cluster.octet("checkpoint", job_id)
+        self.cluster.kill_worker("b")
+        self.cluster.octet("cancel", job_id)
+        self.cluster.await_job(job_id, lambda job: job["state"] == "CANCELLED", "the job's end")
+        job_id = self.cluster.submit("job", ENDLESS | {"resources.ranks": 2, "sharding.tensor": 2})
+        self.assertGreater(self.trains_on(job_id, "ac")["plan"]["resumed_step"], 0)
+        self.assert_undisturbed(job_id, 1e-5, four)
+
 
 class Preemption(Scenario):
     def test_a_preempted_job_repeats_no_step(self):

@@ -37,6 +37,9 @@ VARIANTS = [
     | {"resources.collective_timeout_seconds": 4},
     {"resources.ranks": 1, "precision.compute": "fp32"},
     {"resources.ranks": 2, "sharding.strategy": "shard_optimizer", "precision.compute": "bf16"},
+    {"resources.ranks": 2, "sharding.tensor": 2, "precision.compute": "fp8"}
+    | {"resources.collective_timeout_seconds": 4},
+    {"resources.ranks": 2, "sharding.pipeline": 2, "precision.compute": "bf16"},
 ]
 KINDS = [
     "kill rank",
@@ -224,10 +227,12 @@ if __name__ == "__main__":
     parser.add_argument(
         "--steps", type=int, default=200, help="fewer puts more strikes near the end"
     )
+    parser.add_argument("--variants", type=int, nargs="+", help="by their places in VARIANTS")
     options = parser.parse_args()
+    variants = [VARIANTS[index] for index in options.variants or range(len(VARIANTS))]
     fault = os.environ.get("OCTET_TEST_FAULT", "")
     isolation.isolate()
     if not isolation.ISOLATED:
         sys.exit(isolation.NEEDS)
     striker = Striker(options.seed, KINDS + ISOLATED_KINDS)
-    print(run(striker, options.strikes, options.steps, fault=fault))
+    print(run(striker, options.strikes, options.steps, variants, fault))

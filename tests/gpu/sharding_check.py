@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Train a small model under every strategy on 2 and 4 ranks, and compare with one rank.
+"""Train a small model under every strategy and split on 2 and 4 ranks, and compare with one rank.
 
     sharding_check.py --bin build/bin [--device cpu] [--only full_shard] [--jobs 3]
 
@@ -32,6 +32,8 @@ STRATEGIES = (
     "hybrid_shard",
     "hybrid_shard_zero2",
 )
+# Each over two ranks. With four, the other two are data parallel.
+SPLITS = ("tensor", "context", "pipeline")
 FP32_STATE = {f"precision.{part}": "fp32" for part in ("weights", "gradients", "moments")}
 OFFLOAD = {f"memory.offload.{part}": "host" for part in ("optimizer", "weights", "activations")}
 FORMATS = {
@@ -99,7 +101,11 @@ def train(args: argparse.Namespace, folder: Path, run: Run) -> list[float]:
     settings = {
         "output_dir": output,
         **FORMATS[run.compute],
-        "sharding.strategy": run.strategy,
+        **(
+            {f"sharding.{run.strategy}": 2}
+            if run.strategy in SPLITS
+            else {"sharding.strategy": run.strategy}
+        ),
         "resources.ranks": run.ranks,
     }
     programs = args.bin.parent / "faulty" if run.fault else args.bin
@@ -156,7 +162,7 @@ def main() -> int:
     )
     parser.add_argument("--bin", type=Path, default=Path("build/bin"), help="the folder of octet")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
-    parser.add_argument("--only", nargs="+", choices=STRATEGIES, default=STRATEGIES)
+    parser.add_argument("--only", nargs="+", choices=STRATEGIES + SPLITS, default=STRATEGIES + SPLITS)
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=list(FORMATS))
     parser.add_argument("--jobs", type=int, default=3, help="how many run at once")
     parser.add_argument("--timeout", type=int, default=80, help="seconds for each job")

@@ -105,6 +105,19 @@ TEST_F(Placing, AGangTakesTheFewestAndFullestNodesInEvenShares) {
   EXPECT_THAT(Job("four").reason(), HasSubstr("4 CPU slots: 3 of 11 are free"));
 }
 
+TEST_F(Placing, NoTensorGroupIsPartedWhereTheNodesHaveRoomForWholeOnes) {
+  Connect("a", "cpu_slots: 4");
+  Connect("b", "cpu_slots: 4");
+  Submit("six", Ranks(6) + " sharding { tensor: 2 }");
+  EXPECT_EQ(Nodes("six"), "aaaabb");
+}
+
+TEST_F(Placing, AJobThatMayShrinkTakesAMultipleOfWhatItsSpecSplits) {
+  Connect("a", "cpu_slots: 5");
+  Submit("job", "resources { ranks: 6 min_ranks: 2 } sharding { pipeline: 2 }");
+  EXPECT_EQ(Nodes("job"), "aaaa");
+}
+
 TEST_F(Placing, AGangMixesNeitherGpuModelsNorVersionsNorLoopback) {
   Connect("a", "version: '1' gpus { name: 'H100' }");
   Connect("b", "version: '1' gpus { name: 'A100' }");

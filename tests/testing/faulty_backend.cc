@@ -39,6 +39,10 @@ class DroppingCommunicator final : public Communicator {
                 int64_t bytes) override {
     inner_->AllToAll(group, send, stride, receive, bytes);
   }
+  void SendAndReceive(int group, std::span<const PeerMessage> sent,
+                      std::span<const PeerMessage> received) override {
+    inner_->SendAndReceive(group, sent, received);
+  }
   void Pack(const PackArgs& args) override { inner_->Pack(args); }
   void Unpack(const UnpackArgs& args) override {
     inner_->Unpack({args.wire, /*terms=*/1, args.out, args.accumulate});

@@ -11,6 +11,7 @@ add_subdirectory(planner)
 add_subdirectory(job)
 add_subdirectory(daemon)
 add_subdirectory(distributed)
+add_subdirectory(parallel)
 add_subdirectory(tensorboard)
 add_subdirectory(tracking)
 

@@ -19,6 +19,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Counters, updates, loss_scale, amax_histories
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ParameterPart, name, shape, offset, transposed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SavedFile, name, bytes, checksum)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AdapterBase, weights_hash, adapter_scale)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Range, first, count)
 
 namespace {
 
@@ -36,7 +37,42 @@ json JsonOf(const SavedParameter& parameter) {
     entry["formats"][NameOf(kind)] = NameOf(parameter.formats[static_cast<size_t>(kind)]);
   }
   if (!parameter.trained) entry["frozen"] = true;
+  for (const Slice& slice : parameter.slices)
+    entry["slices"].push_back({{"rows", slice.rows}, {"cols", slice.cols}});
   return entry;
+}
+
+// Whether the slices differ on this axis alone, and there lie end to end over all but the padding.
+bool Tile(const std::vector<Slice>& slices, Ranges Slice::*axis, int64_t length, int64_t padding,
+          Ranges Slice::*other_axis, int64_t other_length) {
+  Ranges all;
+  for (const Slice& slice : slices) {
+    if (slice.*other_axis != Ranges{{0, other_length}} || (slice.*axis).empty() ||
+        !std::ranges::is_sorted(slice.*axis, {}, &Range::first)) {
+      return false;
+    }
+    std::ranges::copy(slice.*axis, std::back_inserter(all));
+  }
+  std::ranges::sort(all, {}, &Range::first);
+  int64_t end = 0;
+  for (const Range& range : all) {
+    if (range.first != end || range.count <= 0 || range.count > length - end) return false;
+    end = range.end();
+  }
+  return length - end <= padding;
+}
+
+absl::Status ReadSlices(const json& entries, SavedParameter& parameter) {
+  std::vector<Slice>& slices = parameter.slices;
+  for (const json& entry : entries)
+    slices.push_back({entry.at("rows"), entry.at("cols"), parameter.cols});
+  if (!slices.empty() &&
+      (Tile(slices, &Slice::rows, parameter.rows, kVocabularyMultiple - 1, &Slice::cols,
+            parameter.cols) ||
+       Tile(slices, &Slice::cols, parameter.cols, 0, &Slice::rows, parameter.rows))) {
+    return absl::OkStatus();
+  }
+  return absl::DataLossError("a parameter's slices do not fit together");
 }
 
 absl::StatusOr<SavedParameter> ParameterOf(const json& entry) {
@@ -54,6 +90,7 @@ absl::StatusOr<SavedParameter> ParameterOf(const json& entry) {
     if (format == kFormats.end()) return absl::DataLossError("unknown format " + Brief(name));
     parameter.formats[static_cast<size_t>(kind)] = *format;
   }
+  if (entry.contains("slices")) OCTET_RETURN_IF_ERROR(ReadSlices(entry["slices"], parameter));
   return parameter;
 }
 
@@ -86,6 +123,8 @@ absl::StatusOr<Manifest> ManifestOf(const json& document) {
 }
 
 int VersionFor(const Manifest& manifest) {
+  const auto is_whole = [](const SavedParameter& each) { return each.slices.empty(); };
+  if (!std::ranges::all_of(manifest.parameters, is_whole)) return 4;
   if (manifest.base) return 3;
   return std::ranges::all_of(manifest.parameters, &SavedParameter::trained) ? 1 : 2;
 }
@@ -97,8 +136,9 @@ const char* NameOf(StateKind kind) {
   return kNames[static_cast<size_t>(kind)];
 }
 
-std::string PiecePrefix(const std::vector<ParameterPart>& parts, StateKind kind) {
-  return absl::StrCat(NameOf(kind), "/", parts.front().name, "@");
+std::string PiecePrefix(const SavedParameter& parameter, StateKind kind, int slice) {
+  return absl::StrCat(NameOf(kind), "/", parameter.parts.front().name,
+                      parameter.slices.empty() ? "" : absl::StrCat("#", slice), "@");
 }
 
 std::string Sealed(std::string text) {

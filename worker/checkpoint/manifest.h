@@ -10,13 +10,14 @@
 #include "common/status.h"
 #include "kernels/device/dtype.h"
 #include "worker/graph/parameter.h"
+#include "worker/graph/slice.h"
 #include "worker/graph/state.h"
 
 // What a checkpoint says about itself. docs/checkpoints.md describes the format.
 namespace octet {
 
-// Version 2 adds frozen parameters, and 3 adapters. The lowest that will do is written.
-inline constexpr int kCheckpointFormatVersion = 3;
+// Version 2 adds frozen parameters, 3 adapters, and 4 slices. The lowest that will do is written.
+inline constexpr int kCheckpointFormatVersion = 4;
 inline constexpr const char* kManifestFile = "manifest.json";
 
 // The evaluation with the lowest loss so far. Of equal ones, the first.
@@ -49,6 +50,8 @@ struct SavedParameter {
   std::array<DType, kStateKinds.size()> formats{};
   // One that is frozen has no moments.
   bool trained = true;
+  // If it was split over a tensor or expert group. Each is then stored as a matrix of its own.
+  std::vector<Slice> slices;
 
   bool Has(StateKind kind) const { return trained || kind == StateKind::kWeight; }
 };
@@ -83,8 +86,8 @@ struct Manifest {
 const char* NameOf(StateKind kind);
 
 // The name of the tensor that holds a parameter's state from `offset` on is this and the offset.
-// That of its scales has kScalesSuffix after that.
-std::string PiecePrefix(const std::vector<ParameterPart>& parts, StateKind kind);
+// That of its scales has kScalesSuffix after that. `slice` counts only if the parameter has any.
+std::string PiecePrefix(const SavedParameter& parameter, StateKind kind, int slice);
 inline constexpr const char* kScalesSuffix = ".scales";
 
 // A manifest's text with its checksum filled in, which is that of the text with zeros there.

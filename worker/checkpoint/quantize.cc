@@ -106,4 +106,18 @@ std::vector<uint8_t> CopyQuantized(const QuantizedMatrix& form, const Parameter&
   return out.Pack();
 }
 
+std::vector<uint8_t> SliceQuantized(const QuantizedMatrix& whole, const Slice& slice,
+                                    const QuantizedMatrix& own) {
+  Unpacked out(own);
+  slice.ForEachRun(0, slice.size(), [&](int64_t at, int64_t source, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) {
+      out.codes[at + i] = whole.format == CodeFormat::kNf4 ? NibbleAt(whole.codes(), source + i)
+                                                           : whole.codes()[source + i];
+    }
+    for (int64_t first = RoundUp(at, own.block); first < at + count; first += own.block)
+      out.scales[first / own.block] = whole.scales()[(source + first - at) / whole.block];
+  });
+  return out.Pack();
+}
+
 }  // namespace octet

@@ -17,13 +17,13 @@ constexpr int64_t kChunkBytes = 4 << 20;
 
 std::string StateFile::NameFor(int rank) { return absl::StrFormat("rank-%05d.safetensors", rank); }
 
-void StateFile::Add(const Parameter& parameter, StateKind kind, const Shard& shard) {
+void StateFile::Add(const std::string& piece_prefix, const Shard& shard) {
   const auto add = [&](const std::string& name, const Tensor& tensor) {
     if (tensor.size() == 0) return;
     entries_.push_back({name, tensor, bytes_});
     bytes_ += tensor.bytes();
   };
-  const std::string name = absl::StrCat(PiecePrefix(parameter.parts, kind), shard.offset);
+  const std::string name = absl::StrCat(piece_prefix, shard.offset);
   add(name, shard.values);
   add(name + kScalesSuffix, shard.values.Scales());
 }

@@ -18,7 +18,7 @@ class StateFile {
   static std::string NameFor(int rank);
 
   // `shard` may be empty, and must stay where it is.
-  void Add(const Parameter& parameter, StateKind kind, const Shard& shard);
+  void Add(const std::string& piece_prefix, const Shard& shard);
   // Of all tensors together.
   int64_t bytes() const { return bytes_; }
 

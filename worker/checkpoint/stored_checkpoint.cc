@@ -35,14 +35,9 @@ absl::StatusOr<Tensor> ViewOf(const SafetensorsReader& file, const std::string& 
       absl::StrCat(file.path().string(), ": tensor ", name, " is not as the manifest says"));
 }
 
-void Copy(Backend& backend, const Tensor& source, const Tensor& target) {
-  const Tensor scales = source.Scales();
-  if (source.dtype == target.dtype && scales.size() == target.Scales().size()) {
-    backend.Upload(source.data, source.bytes(), target.data);
-    if (scales) backend.Upload(scales.data, scales.bytes(), target.scales);
-    return;
-  }
+std::vector<float> Decoded(const Tensor& source) {
   // The file's scales may lie at any alignment.
+  const Tensor scales = source.Scales();
   std::vector<float> factors(scales.size());
   Tensor aligned = source;
   if (scales) {
@@ -51,7 +46,43 @@ void Copy(Backend& backend, const Tensor& source, const Tensor& target) {
   }
   std::vector<float> values(source.size());
   DecodeStored(aligned, values.data());
-  UploadFloats(backend, values, target);
+  return values;
+}
+
+void Copy(Backend& backend, const Tensor& source, const Tensor& target) {
+  const Tensor scales = source.Scales();
+  if (source.dtype != target.dtype || scales.size() != target.Scales().size())
+    return UploadFloats(backend, Decoded(source), target);
+  backend.Upload(source.data, source.bytes(), target.data);
+  if (scales) backend.Upload(scales.data, scales.bytes(), target.scales);
+}
+
+void CopyPieces(Backend& backend, std::span<const Shard> pieces, const Shard& target) {
+  for (const Shard& piece : pieces) {
+    const int64_t end = std::min(piece.end(), target.end());
+    for (int64_t begin = std::max(piece.offset, target.offset); begin < end;
+         begin += kChunkValues) {
+      const int64_t limit = std::min(begin + kChunkValues, end);
+      Copy(backend, piece.Within(begin, limit).values, target.Within(begin, limit).values);
+      NoteWork();
+    }
+  }
+}
+
+// Writes those of the whole parameter's values from `first` on that a stored slice has.
+void ReadFrom(const Slice& slice, std::span<const Shard> pieces, int64_t first,
+              std::span<float> values) {
+  const int64_t begin = slice.ValuesBefore(first);
+  const int64_t end = slice.ValuesBefore(first + std::ssize(values));
+  for (const Shard& piece : pieces) {
+    if (piece.end() <= begin || piece.offset >= end) continue;
+    const Shard blocks = piece.Within(begin / kBlockValues * kBlockValues, end);
+    const std::vector<float> decoded = Decoded(blocks.values);
+    slice.ForEachRun(std::max(begin, blocks.offset), blocks.end(),
+                     [&](int64_t at, int64_t whole, int64_t count) {
+                       std::copy_n(&decoded[at - blocks.offset], count, &values[whole - first]);
+                     });
+  }
 }
 
 // Each part in words, by its name.
@@ -87,28 +118,33 @@ absl::StatusOr<StoredCheckpoint> StoredCheckpoint::Open(const fs::path& folder) 
     NoteWork();
   }
   for (const SavedParameter& parameter : checkpoint.manifest_.parameters) {
-    auto& pieces = checkpoint.pieces_[parameter.parts.front().name];
-    for (const StateKind kind : kStateKinds) {
-      if (!parameter.Has(kind)) continue;
-      OCTET_ASSIGN_OR_RETURN(pieces[static_cast<size_t>(kind)],
-                             checkpoint.FindPieces(parameter, kind));
+    std::vector<Slice> slices = parameter.slices;
+    if (slices.empty()) slices = {Slice::Whole(parameter.rows, parameter.cols)};
+    for (int index = 0; index < std::ssize(slices); ++index) {
+      StoredSlice& stored =
+          checkpoint.slices_[parameter.parts.front().name].emplace_back(StoredSlice{slices[index]});
+      for (const StateKind kind : kStateKinds) {
+        if (!parameter.Has(kind)) continue;
+        const auto place = static_cast<size_t>(kind);
+        OCTET_ASSIGN_OR_RETURN(
+            stored.pieces[place],
+            checkpoint.FindPieces(PiecePrefix(parameter, kind, index), parameter.formats[place],
+                                  stored.slice.size()));
+      }
     }
   }
   return checkpoint;
 }
 
-absl::StatusOr<std::vector<Shard>> StoredCheckpoint::FindPieces(const SavedParameter& parameter,
-                                                                StateKind kind) const {
-  const std::string prefix = PiecePrefix(parameter.parts, kind);
+absl::StatusOr<std::vector<Shard>> StoredCheckpoint::FindPieces(const std::string& prefix,
+                                                                DType format, int64_t size) const {
   std::vector<Shard> pieces;
   for (const SafetensorsReader& file : files_) {
     for (auto entry = file.tensors().lower_bound(prefix);
          entry != file.tensors().end() && entry->first.starts_with(prefix); ++entry) {
       const std::optional<int64_t> offset = NumberAfter(prefix, entry->first);
       if (!offset) continue;
-      OCTET_ASSIGN_OR_RETURN(
-          const Tensor values,
-          ViewOf(file, entry->first, parameter.formats[static_cast<size_t>(kind)]));
+      OCTET_ASSIGN_OR_RETURN(const Tensor values, ViewOf(file, entry->first, format));
       pieces.push_back({values, *offset});
     }
   }
@@ -118,7 +154,7 @@ absl::StatusOr<std::vector<Shard>> StoredCheckpoint::FindPieces(const SavedParam
   while (joined < pieces.size() && pieces[joined].offset == end && end % kBlockValues == 0) {
     end = pieces[joined++].end();
   }
-  if (joined == pieces.size() && end == parameter.rows * parameter.cols) return pieces;
+  if (joined == pieces.size() && end == size) return pieces;
   return absl::DataLossError(
       absl::StrCat(path_.string(), ": its pieces do not fit together at ", prefix, end));
 }
@@ -207,15 +243,23 @@ absl::Status StoredCheckpoint::CheckFits(const ParameterTable& table,
 }
 
 void StoredCheckpoint::Load(Backend& backend, const Parameter& parameter, StateKind kind,
-                            const Shard& target) const {
-  for (const Shard& piece : pieces_.at(parameter.parts.front().name)[static_cast<size_t>(kind)]) {
-    const int64_t end = std::min(piece.end(), target.end());
-    for (int64_t begin = std::max(piece.offset, target.offset); begin < end;
-         begin += kChunkValues) {
-      const int64_t limit = std::min(begin + kChunkValues, end);
-      Copy(backend, piece.Within(begin, limit).values, target.Within(begin, limit).values);
-      NoteWork();
-    }
+                            const Slice& slice, const Shard& target) const {
+  const std::vector<StoredSlice>& stored = slices_.at(parameter.parts.front().name);
+  const auto place = static_cast<size_t>(kind);
+  for (const auto& [saved, pieces] : stored) {
+    if (saved.rows == slice.rows && saved.cols == slice.cols)
+      return CopyPieces(backend, pieces[place], target);
+  }
+  for (int64_t begin = target.offset; begin < target.end(); begin += kChunkValues) {
+    const Shard chunk = target.Within(begin, begin + kChunkValues);
+    // What no slice has is padding.
+    std::vector<float> values(chunk.values.size());
+    slice.ForEachRun(begin, chunk.end(), [&](int64_t at, int64_t whole, int64_t count) {
+      for (const auto& [saved, pieces] : stored)
+        ReadFrom(saved, pieces[place], whole, std::span(values).subspan(at - begin, count));
+    });
+    UploadFloats(backend, values, chunk.values);
+    NoteWork();
   }
 }
 

@@ -28,23 +28,29 @@ class StoredCheckpoint {
   // what was frozen. Adapters must be the same, and over the base with these weights.
   absl::Status CheckFits(const ParameterTable& table, const std::string& base_hash = "") const;
 
-  // Fills a shard of a table that fits: bit for bit if it has the format that was saved.
-  void Load(Backend& backend, const Parameter& parameter, StateKind kind,
+  // Fills a shard of a slice of a table that fits: bit for bit if it has the format that was saved,
+  // and in a format with scales the same slice too.
+  void Load(Backend& backend, const Parameter& parameter, StateKind kind, const Slice& slice,
             const Shard& target) const;
 
  private:
+  struct StoredSlice {
+    Slice slice;
+    // By kind. They point into the files, at any alignment, and are only read.
+    std::array<std::vector<Shard>, kStateKinds.size()> pieces;
+  };
+
   StoredCheckpoint() = default;
 
   absl::Status CheckSameBase(const ParameterTable& table, const std::string& base_hash) const;
-  absl::StatusOr<std::vector<Shard>> FindPieces(const SavedParameter& parameter,
-                                                StateKind kind) const;
+  absl::StatusOr<std::vector<Shard>> FindPieces(const std::string& prefix, DType format,
+                                                int64_t size) const;
 
   std::filesystem::path path_;
   Manifest manifest_;
   std::vector<SafetensorsReader> files_;
-  // By the name of a parameter's first part, and by kind. They point into the files, at any
-  // alignment, and are only read.
-  std::map<std::string, std::array<std::vector<Shard>, kStateKinds.size()>> pieces_;
+  // By the name of a parameter's first part. One that was not split has one.
+  std::map<std::string, std::vector<StoredSlice>> slices_;
 };
 
 }  // namespace octet

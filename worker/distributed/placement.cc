@@ -31,6 +31,23 @@ void KeepOneCopy(const Precision& precision, Placement& placement) {
       placement.quantized ? DType::kI32 : precision.activations;
 }
 
+// A slice keeps the scales of the whole. Where it cuts their blocks, they are repeated.
+QuantizedMatrix FormOfSlice(const QuantizedMatrix& whole, const Slice& slice) {
+  QuantizedMatrix own = {whole.format, slice.height, slice.width(), whole.block};
+  if (whole.block == whole.size() || whole.block == whole.cols) {
+    own.block = whole.block == whole.size() ? own.size() : own.cols;
+    return own;
+  }
+  const bool has_whole_rows = own.cols == whole.cols;
+  const int64_t unit = has_whole_rows ? whole.cols : 1;
+  if (!has_whole_rows) own.block = std::gcd(own.block, whole.cols);
+  for (const auto& [first, count] : has_whole_rows ? slice.rows : slice.cols)
+    own.block = std::gcd(own.block, unit * std::gcd(first, count));
+  return own;
+}
+
+}  // namespace
+
 QuantizedMatrix QuantizedForm(const Parameter& parameter, const BaseFormat& base) {
   if (!parameter.may_be_quantized || base.codes == CodeFormat::kNone) return {};
   int64_t block = parameter.cols;
@@ -44,23 +61,26 @@ QuantizedMatrix QuantizedForm(const Parameter& parameter, const BaseFormat& base
   return {base.codes, parameter.rows, parameter.cols, block};
 }
 
-}  // namespace
-
 Shard Placement::ShardIn(const Tensor& tensor, Depth from, Depth to) const {
   if (lengths[to] == lengths[kWhole]) return {Shaped(tensor)};
   return Shard{tensor.Values(offsets[to] - offsets[from], lengths[to]), offsets[to]}.Within(0,
                                                                                             size());
 }
 
-Placements::Placements(const ParameterTable& table, const Precision& formats,
-                       const Sharding& sharding, const DeviceMesh& shape, int rank,
-                       const Offload& offload)
-    : precision(formats), mesh(shape) {
+Placements::Placements(const ParameterTable& table, const ReplicaSet& set, const Precision& formats,
+                       const Sharding& sharding, const Offload& offload)
+    : precision(formats), mesh(set.mesh) {
   const auto effective = [&](Depth depth) { return mesh.Shards(depth) == 1 ? kWhole : depth; };
-  for (const Parameter& parameter : table.all) {
+  for (const auto& [id, slice] : set.members) {
+    const Parameter& parameter = table.all[id];
     Placement placement = {parameter.rows, parameter.cols, parameter.is_replicated(),
                            parameter.trained, parameter.layer};
     placement.quantized = QuantizedForm(parameter, precision.base);
+    if (slice != nullptr) {
+      placement.rows = slice->height;
+      placement.cols = slice->width();
+      if (placement.quantized) placement.quantized = FormOfSlice(placement.quantized, *slice);
+    }
     if (placement.quantized) {
       placement.rows = 1;
       placement.cols = placement.quantized.bytes() / SizeOf(DType::kI32);
@@ -69,7 +89,7 @@ Placements::Placements(const ParameterTable& table, const Precision& formats,
     placement.padded = placement.is_replicated ? parameter.size() : padded;
     for (const Depth depth : {kWhole, kOverNode, kOverAll}) {
       const int64_t length = padded / mesh.Shards(depth);
-      placement.offsets[depth] = length * mesh.ShardOf(rank, depth);
+      placement.offsets[depth] = length * mesh.ShardOf(set.index, depth);
       placement.lengths[depth] = length;
     }
     if (!placement.is_replicated) {

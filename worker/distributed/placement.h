@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kernels/device/shard.h"
+#include "worker/distributed/mesh_place.h"
 #include "worker/distributed/strategy.h"
 #include "worker/graph/parameter.h"
 #include "worker/graph/precision.h"
@@ -57,20 +58,27 @@ struct Offload {
   bool weights = false;
 };
 
+// The form of a whole matrix under this base, without memory. Absent if it is not quantised.
+QuantizedMatrix QuantizedForm(const Parameter& parameter, const BaseFormat& base);
+
 // A strategy applied to a model. Vectors and routers are small, and stay whole and FP32. The
 // embedding and the head are the largest tensors and would need buffers of their own to be gathered
 // into, so only their optimizer state is sharded; they never travel in FP8. Adapters are small, and
 // rest as those two do. A frozen parameter has only its weights.
 struct Placements {
+  Placements(const ParameterTable& table, const ReplicaSet& set, const Precision& formats,
+             const Sharding& sharding, const Offload& offload = {});
+  // Of a model that is not split.
   Placements(const ParameterTable& table, const Precision& formats, const Sharding& sharding,
-             const DeviceMesh& shape, int rank, const Offload& offload = {});
+             const DeviceMesh& shape, int rank)
+      : Placements(table, ReplicaSet::OfAll(table, shape, rank), formats, sharding) {}
 
   // The most bytes that one tensor has as it travels.
   int64_t LargestMessageBytes() const;
 
   Precision precision;
   DeviceMesh mesh;
-  // By ParameterId.
+  // In the order of the set's members. Their places here are what ShardedWeights knows them by.
   std::vector<Placement> all;
 };
 

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstring>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -27,20 +28,29 @@ class ProcessGroup {
   using Ticket = Communicator::Ticket;
 
   static constexpr int64_t kExchangeBytes = 8 << 20;
+  static constexpr int64_t kSubgroupExchangeBytes = 1 << 20;
 
   // A rank that is alone.
-  explicit ProcessGroup(Backend& backend) : backend_(backend), timeline_(backend) {}
+  explicit ProcessGroup(Backend& backend)
+      : backend_(backend), timeline_(std::make_shared<Timeline>(backend)) {}
   // Waits for the others. The groups of `membership` are filled in here.
   static absl::StatusOr<std::unique_ptr<ProcessGroup>> Join(Backend& backend,
                                                             const DeviceMesh& mesh, int rank,
                                                             Membership membership);
+  // A group of some of these ranks, which all make this call and lie on the nodes as `mesh` says.
+  // It has a queue of its own, and this group's timeline.
+  absl::StatusOr<std::unique_ptr<ProcessGroup>> Subgroup(Dimension dimension,
+                                                         const std::vector<int>& ranks,
+                                                         const DeviceMesh& mesh);
 
   const DeviceMesh& mesh() const { return mesh_; }
   int rank() const { return rank_; }
   bool alone() const { return mesh_.ranks() == 1; }
   // What it has allocated on the device.
-  int64_t device_bytes() const { return alone() ? 0 : kExchangeBytes; }
-  Timeline& timeline() { return timeline_; }
+  int64_t device_bytes() const { return alone() ? 0 : exchange_bytes_; }
+  Timeline& timeline() { return *timeline_; }
+  // Of a mesh that is one node, or has one rank on each.
+  int only_group() const { return mesh_.nodes > 1 ? 1 : 0; }
 
   // Waits for all work, and returns every rank's `own`, by rank. They must be of one size.
   absl::StatusOr<std::vector<std::string>> ExchangeBytes(std::string_view own);
@@ -79,16 +89,31 @@ class ProcessGroup {
   void Await(Ticket ticket);
   void AllGather(int group, const void* send, void* receive, int64_t bytes);
   void AllToAll(int group, const void* send, int64_t stride, void* receive, int64_t bytes);
+  // In the only group. Under kSendReceive there is one message, and otherwise all members take
+  // part.
+  void SendAndReceive(Collective collective, std::span<const PeerMessage> sent,
+                      std::span<const PeerMessage> received);
+  // Later ops wait until all members have come this far.
+  void Barrier();
   void Pack(const PackArgs& args) { communicator_->Pack(args); }
   void Unpack(const UnpackArgs& args) { communicator_->Unpack(args); }
 
  private:
+  // `ranks` are the members' numbers in the job.
+  absl::Status Connect(const std::string& name, std::span<const int> ranks);
+  void Note(Collective collective, int group, int64_t bytes_sent, int peer = -1);
   absl::Status ExchangePiece(std::string_view own, std::vector<std::string>& all);
 
   Backend& backend_;
   DeviceMesh mesh_;
   int rank_ = 0;
-  Timeline timeline_;
+  Dimension dimension_ = Dimension::kData;
+  std::shared_ptr<Timeline> timeline_;
+  // Without its groups.
+  Membership membership_;
+  // How often each set of ranks has made a subgroup.
+  std::map<std::vector<int>, int> subgroups_;
+  int64_t exchange_bytes_ = kExchangeBytes;
   DeviceMemory exchange_buffer_;
   std::unique_ptr<Communicator> communicator_;
   const std::atomic<uint32_t>* own_flags_ = nullptr;

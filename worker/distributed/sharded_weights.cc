@@ -44,7 +44,7 @@ bool IsCastInShards(const Placement& placement) {
 }  // namespace
 
 ShardedWeights::ShardedWeights(Backend& backend, ProcessGroup& world, Arenas& arenas,
-                               Placements placements, int transposed_layers)
+                               Placements placements, int first_transposed_layer)
     : backend_(backend),
       world_(world),
       placements_(std::move(placements)),
@@ -55,10 +55,6 @@ ShardedWeights::ShardedWeights(Backend& backend, ProcessGroup& world, Arenas& ar
              [this](ParameterId id, void* buffer) { return GatherWhole(id, buffer); }),
       scales_(backend, arenas.device, CountFp8(placements_), DType::kE4M3,
               WithCurrentScaling(placements_.precision.recipe)) {
-  int last_layer = 0;
-  for (const Placement& placement : placements_.all) {
-    if (placement.fp8) last_layer = placement.layer;
-  }
   Arena& arena = arenas.Labelled(kWeightsPart).device;
   int scale = 0;
   int64_t largest_cast = 0;
@@ -74,8 +70,7 @@ ShardedWeights::ShardedWeights(Backend& backend, ProcessGroup& world, Arenas& ar
       largest_cast = std::max(largest_cast, rows * cols);
     if (!placement.fp8) continue;
     entry.scale = scale++;
-    if (placement.layer > last_layer - transposed_layers && rests_as_operand &&
-        IsAtHand(placement)) {
+    if (placement.layer >= first_transposed_layer && rests_as_operand && IsAtHand(placement)) {
       entry.transposed = arena.Take(DType::kE4M3, cols, rows);
     } else if (rests_as_operand || !quantized) {
       largest_transposed = std::max(largest_transposed, rows * cols);
@@ -199,10 +194,13 @@ absl::Status ShardedWeights::FitSharedScales(const std::vector<ParameterId>& cha
   for (const ParameterId id : changed) {
     if (IsCastInShards(placement(id))) Cast(id, /*fit_scale=*/true);
   }
+  return AdvanceScales().status();
+}
+
+absl::StatusOr<Fp8Health> ShardedWeights::AdvanceScales() {
   OCTET_ASSIGN_OR_RETURN(const std::vector<Fp8Scale> own, scales_.Collect());
   OCTET_ASSIGN_OR_RETURN(const std::vector<Fp8Scale> all, world_.Exchange<Fp8Scale>(own));
-  scales_.Advance(all);
-  return absl::OkStatus();
+  return scales_.Advance(all);
 }
 
 absl::Status ShardedWeights::RefreshWorkingCopies(bool only_trained) {

@@ -3,10 +3,10 @@
 #include <span>
 #include <vector>
 
+#include "kernels/ops/op.h"
 #include "worker/distributed/gather_cache.h"
 #include "worker/distributed/sharded_gradients.h"
 #include "worker/graph/fp8_scales.h"
-#include "worker/graph/weight_source.h"
 
 namespace octet {
 
@@ -14,16 +14,15 @@ namespace octet {
 // the master to the format that GEMMs take, and that working copy is gathered as far as it
 // rests; the remaining way it is gathered, or fetched from the host, for each use. A rank that is
 // alone copies nothing but for that cast.
-class ShardedWeights final : public WeightSource {
+class ShardedWeights {
  public:
-  // In FP8, the last `transposed_layers` layers also keep their matrices transposed, for backward,
-  // if they rest whole on the device. The others are transposed at each use.
+  // In FP8, the layers from `first_transposed_layer` on also keep their matrices transposed, for
+  // backward, if they rest whole on the device. The others are transposed at each use.
   ShardedWeights(Backend& backend, ProcessGroup& world, Arenas& arenas, Placements placements,
-                 int transposed_layers);
+                 int first_transposed_layer);
 
-  Operand Use(ParameterId id, ops::Axis axis) override;
-  GradientSink Gradient(ParameterId id) override { return gradients_.Sink(id); }
-  void MarkFinal(ParameterId id) override { gradients_.MarkFinal(id); }
+  // As WeightSource's.
+  Operand Use(ParameterId id, ops::Axis axis);
 
   const Placement& placement(ParameterId id) const { return placements_.all[id]; }
   // The master weights or a quantised matrix's words, at the optimizer's depth or a greater one. At
@@ -31,7 +30,9 @@ class ShardedWeights final : public WeightSource {
   Shard Master(ParameterId id, Depth depth) const;
   const ShardedGradients& gradients() const { return gradients_; }
   ShardedGradients& gradients() { return gradients_; }
-  Fp8Scales& scales() { return scales_; }
+  const Fp8Scales& scales() const { return scales_; }
+  // Sets the FP8 scales by what all members' casts have seen.
+  absl::StatusOr<Fp8Health> AdvanceScales();
 
   // Once, when there is memory: makes the weights zero.
   void Start();

@@ -1,33 +1,40 @@
 #pragma once
 
-#include "worker/engine/layout.h"
+#include <vector>
+
+#include "worker/engine/stage.h"
 #include "worker/graph/buffers.h"
 #include "worker/offload/arenas.h"
 
 namespace octet {
 
-struct Programs {
-  Programs(const Graph& graph, const Layout& layout)
-      : training(CompileTraining(graph, layout.precision, layout.activations)),
-        evaluation(CompileEvaluation(graph, layout.precision)) {}
+// A stage's activations. Each pass that is in flight has a slot for those that it saves, and all
+// share the bytes of the others. Training and evaluation take turns in the same memory.
+class ActivationMemory {
+ public:
+  struct Plans {
+    BufferPlan training;
+    BufferPlan evaluation;
+  };
 
-  Program training;
-  Program evaluation;
-};
-
-// The rows of the layout's largest micro-batch.
-RowCounts CapacityOf(const Graph& graph, const Layout& layout, const DeviceInfo& device);
-
-// The activations of one micro-batch. Training and evaluation take turns in the same bytes.
-struct ActivationMemory {
-  ActivationMemory(Arenas& arenas, const Programs& programs, const RowCounts& capacity,
+  ActivationMemory(Arenas& arenas, const Stage& stage, const RowCounts& capacity,
                    const MemoryPolicy& policy);
 
-  BufferPlan training;
-  BufferPlan evaluation;
-  char* device = nullptr;
-  // For what is offloaded, unless that goes to the disk.
-  void* host = nullptr;
+  // `chunk` counts the stage's own.
+  const Plans& plans(int chunk) const { return plans_[chunk]; }
+  char* AddressOf(const BufferPlan& plan, int symbol, int slot) const;
+
+  // Of each slot. They are at `host` unless they go to the disk.
+  int64_t offloaded_bytes() const { return offloaded_bytes_; }
+  void* host(int slot) const { return host_ + slot * offloaded_bytes_; }
+
+ private:
+  std::vector<Plans> plans_;
+  int slots_;
+  int64_t saved_bytes_ = 0;
+  int64_t offloaded_bytes_ = 0;
+  char* device_ = nullptr;
+  char* host_ = nullptr;
 };
 
 }  // namespace octet

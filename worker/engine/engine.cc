@@ -4,14 +4,11 @@
 #include <bit>
 #include <cmath>
 #include <numeric>
-#include <thread>
 
-#include "common/work_count.h"
 #include "kernels/device/random.h"
 #include "kernels/device/transfer.h"
 #include "kernels/ops/sum.h"
-#include "worker/distributed/test_delay.h"
-#include "worker/engine/shares.h"
+#include "worker/distributed/collect.h"
 
 namespace octet {
 namespace {
@@ -34,30 +31,34 @@ std::map<int, double> ExpertLoad(const Graph& graph, std::span<const double> cho
 
 }  // namespace
 
-Engine::Engine(Backend& backend, Arenas& arenas, const Graph& graph, Programs programs,
-               const Layout& layout, const EngineSettings& settings, ProcessGroup* world)
+Engine::Frame::Frame(Backend& backend, Stage own, ProcessGroup* world)
+    : stage(std::move(own)),
+      alone(backend),
+      groups(world == nullptr ? alone : *world, stage.place) {}
+
+Engine::Engine(Backend& backend, Arenas& arenas, const Stage& stage, MeshGroups& groups,
+               const Layout& layout, const EngineSettings& settings)
     : backend_(backend),
-      alone_(backend),
-      world_(world == nullptr ? alone_ : *world),
+      stage_(stage),
+      groups_(groups),
       settings_(settings),
       loss_scale_{layout.precision.activations == DType::kF16 ? settings.loss_scale.initial : 0},
-      graph_(graph),
       layout_(layout),
-      programs_(std::move(programs)),
-      workspace_(backend, arenas, graph, programs_.training, layout),
-      state_(backend, world_, arenas, graph.parameters, layout, settings.optimizer),
-      executor_(backend, world_.timeline(), arenas, graph, programs_, layout, state_.weights,
-                workspace_) {}
+      workspace_(backend, arenas, stage, layout),
+      state_(backend, groups, arenas, graph_.parameters, stage.sets, layout, settings.optimizer),
+      runner_(backend, arenas, stage, layout_, groups, state_, workspace_) {}
 
 // Transfers must not outlive their memory.
 Engine::~Engine() {
-  world_.Synchronize().IgnoreError();
+  groups_.Synchronize().IgnoreError();
   if (host_memory_) backend_.Synchronize().IgnoreError();
 }
 
-Arenas Engine::Measure(Backend& backend, const Graph& graph, const Layout& layout) {
+Arenas Engine::Measure(Backend& backend, const Stage& stage, const Layout& layout) {
   Arenas counters;
-  const Engine unbacked(backend, counters, graph, Programs(graph, layout), layout, {}, nullptr);
+  ProcessGroup alone(backend);
+  MeshGroups groups(alone, stage.place);
+  const Engine unbacked(backend, counters, stage, groups, layout, {});
   return counters;
 }
 
@@ -65,7 +66,11 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(Backend& backend, const G
                                                        const Layout& layout,
                                                        const EngineSettings& settings,
                                                        ProcessGroup* world) {
-  const Arenas sizes = Measure(backend, graph, layout);
+  OCTET_ASSIGN_OR_RETURN(Stage stage,
+                         Stage::Of(graph, layout, world == nullptr ? 0 : world->rank()));
+  auto frame = std::make_unique<Frame>(backend, std::move(stage), world);
+  OCTET_RETURN_IF_ERROR(frame->groups.Connect(frame->stage.sets));
+  const Arenas sizes = Measure(backend, frame->stage, layout);
   OCTET_ASSIGN_OR_RETURN(DeviceMemory memory, backend.Allocate(sizes.device.used()));
   DeviceMemory host_memory;
   if (sizes.host.used() > 0) {
@@ -73,42 +78,48 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(Backend& backend, const G
   }
   Arenas arenas = {Arena(memory.get()), Arena(host_memory.get(), /*on_host=*/true)};
   std::unique_ptr<Engine> engine(
-      new Engine(backend, arenas, graph, Programs(graph, layout), layout, settings, world));
+      new Engine(backend, arenas, frame->stage, frame->groups, layout, settings));
+  engine->frame_ = std::move(frame);
   engine->memory_ = std::move(memory);
-  engine->device_bytes_ = sizes.device.used();
+  engine->device_bytes_ = sizes.device.used() + engine->groups_.device_bytes();
   engine->host_memory_ = std::move(host_memory);
-  OCTET_RETURN_IF_ERROR(engine->executor_.Start(settings.offload_dir));
+  OCTET_RETURN_IF_ERROR(engine->runner_.Start(settings.offload_dir));
   engine->workspace_.Start();
-  engine->state_.weights.Start();
-
-  engine->state_.optimizer.Start();
+  engine->state_.Start();
 
   return engine;
 }
 
-Shard Engine::state(ParameterId id, StateKind kind) const {
-  if (kind == StateKind::kWeight) return shard(id);
-  return {kind == StateKind::kFirstMoment ? state_.optimizer.first_moment(id)
-                                          : state_.optimizer.second_moment(id),
-          shard(id).offset};
+std::vector<Slice> Engine::slices(ParameterId id) const {
+  const std::vector<Slice>& split = stage_.part->splits[id].slices;
+  const Parameter& parameter = graph_.parameters.all[id];
+  return split.empty() ? std::vector{Slice::Whole(parameter.rows, parameter.cols)} : split;
+}
+
+int Engine::slice_index(ParameterId id) const {
+  const ParameterSplit& split = stage_.part->splits[id];
+  return split.slices.empty() ? 0 : stage_.place.index(split.dimension);
 }
 
 Shard Engine::unique_state(ParameterId id, StateKind kind) const {
-  const Shard unique = unique_shard(id);
-  return state(id, kind).Within(unique.offset, unique.end());
+  return state_.StateOf(id, kind, /*unique=*/true).Within(0, slice(id).size());
+}
+
+absl::StatusOr<std::vector<float>> Engine::CollectWeights(ParameterId id) {
+  return CollectOnFirstRank(backend_, world_,
+                            {unique_state(id, StateKind::kWeight), slice_index(id)}, slices(id),
+                            graph_.parameters.all[id].size());
 }
 
 Counters Engine::counters() {
-  Counters counters = {state_.optimizer.updates(), loss_scale_};
-  for (const auto& [role, scales] : ScalesByRole()) {
-    // Weights are measured at every cast, so their history decides nothing.
-    if (scales != &state_.weights.scales()) counters.amax_histories[role] = scales->history();
-  }
+  Counters counters = {state_.optimizer().updates(), loss_scale_};
+  for (const auto& [role, scales] : ScalesByRole())
+    counters.amax_histories[role] = scales->history();
   return counters;
 }
 
 void Engine::Restore(const Counters& counters) {
-  state_.optimizer.set_updates(counters.updates);
+  state_.optimizer().set_updates(counters.updates);
   if (loss_scale_.scale > 0 && counters.loss_scale.scale > 0) loss_scale_ = counters.loss_scale;
   for (const auto& [role, scales] : ScalesByRole()) {
     const auto history = counters.amax_histories.find(role);
@@ -117,14 +128,14 @@ void Engine::Restore(const Counters& counters) {
 }
 
 void Engine::WeightsChanged() {
-  state_.weights.RefreshWorkingCopies(/*only_trained=*/false).IgnoreError();
-  world_.Synchronize().IgnoreError();
+  state_.RefreshWorkingCopies(/*only_trained=*/false).IgnoreError();
+  groups_.Synchronize().IgnoreError();
 }
 
+// Weights are measured at every cast, so their history decides nothing.
 std::vector<std::pair<const char*, Fp8Scales*>> Engine::ScalesByRole() {
   if (!layout_.precision.fp8) return {};
-  return {{"weight", &state_.weights.scales()},
-          {"activation", &workspace_.activation_scales()},
+  return {{"activation", &workspace_.activation_scales()},
           {"gradient", &workspace_.gradient_scales()}};
 }
 
@@ -143,62 +154,34 @@ absl::Status Engine::AddSums(Totals& totals) {
     OCTET_RETURN_IF_ERROR(
         backend_.Download(workspace_.expert_choices(), choices.size_bytes(), choices.data()));
   }
+  // Each member of a tensor group has computed the same losses.
+  if (stage_.place.index(Dimension::kTensor) != 0) on_device.sums.loss = on_device.sums.hits = 0;
   totals.Add(on_device);
-  return absl::OkStatus();
-}
-
-absl::Status Engine::RunMicroBatch(std::span<const int64_t> members, const Pass& pass) {
-  if (!pass.trains) {
-    if (pass.logprobs != nullptr) return executor_.Evaluate(members, *pass.logprobs);
-    executor_.Evaluate();
-    return absl::OkStatus();
-  }
-  executor_.Forward();
-  if (pass.objective != nullptr)
-    return executor_.Backward(step_->gradient_factor, *pass.objective, members, *pass.logprobs);
-  executor_.Backward(step_->gradient_factor);
   return absl::OkStatus();
 }
 
 absl::StatusOr<Totals> Engine::Run(const Dataset& dataset, std::span<const int64_t> samples,
                                    const Pass& pass) {
   ClearSums();
-  const WithoutTargets stand_ins(dataset);
-  const auto length = [&](int64_t sample) { return dataset.Length(sample); };
-  const Program& program = pass.trains ? programs_.training : programs_.evaluation;
-  Totals totals;
-  const std::vector<std::vector<int64_t>> share = ShareOf(world_.rank(), dataset, samples, layout_);
-  for (const std::vector<int64_t>& members : share) {
-    state_.weights.Expect(program.weight_order);
-    const bool is_last = pass.ends_step && &members == &share.back();
-    if (pass.trains) state_.weights.gradients().BeginMicroBatch(is_last, program.gradient_order);
-    world_.timeline().During(&RankSeconds::data, [&] {
-      if (HasTestDelay("slow_data")) std::this_thread::sleep_for(std::chrono::milliseconds(500));
-      if (!members.empty()) return executor_.Load(dataset, members, pass.noise);
-      executor_.Load(stand_ins, {{std::ranges::min(samples, {}, length)}}, pass.noise);
-    });
-    OCTET_RETURN_IF_ERROR(RunMicroBatch(members, pass));
-    const MicroBatch& batch = executor_.batch();
-    NoteWork();
-    const int64_t tokens = members.empty() ? 0 : batch.packing.tokens;
-    totals.Add({{}, tokens, batch.targets, batch.rows() - tokens});
-  }
-  return totals;
+  return runner_.Run(dataset, samples, pass);
+}
+
+absl::StatusOr<Logprobs> Engine::Combine(Logprobs own) {
+  return CombineLogprobs(world_, runner_.counts() ? std::move(own) : Logprobs());
 }
 
 // The loss scale applies to the step's mean, as elsewhere, and the program's gradients are sums. A
 // power of two stands for the number of terms, so that dividing by it rounds nothing.
 void Engine::BeginStep(int64_t terms, int64_t divisor) {
-  state_.weights.gradients().BeginStep(
-      RandomBits(~settings_.optimizer.seed, state_.optimizer.updates()));
+  state_.BeginStep(RandomBits(~settings_.optimizer.seed, state_.optimizer().updates()));
   const double factor = loss_scale_.scale / std::bit_floor(static_cast<uint64_t>(terms));
   step_ = {loss_scale_.scale == 0 ? 1 : static_cast<float>(factor), divisor, {}};
 }
 
 absl::StatusOr<CombinedStatistics> Engine::CollectStatistics() {
-  if (offload_store() != nullptr) OCTET_RETURN_IF_ERROR(offload_store()->status());
+  OCTET_RETURN_IF_ERROR(runner_.OffloadStatus());
   for (ParameterId id = 0; id < std::ssize(graph_.parameters.all); ++id) {
-    const Tensor unique = state_.weights.gradients().Sum(id, kOverAll).values;
+    const Tensor unique = state_.GradientOf(id, /*unique=*/true).values;
     if (unique.size() > 0)
       backend_.Run(
           ops::AddSum{unique, ops::Summand::kSquares, &workspace_.sums()->squared_gradient});
@@ -210,7 +193,11 @@ absl::StatusOr<CombinedStatistics> Engine::CollectStatistics() {
   }
   OCTET_ASSIGN_OR_RETURN(statistics.seconds, world_.timeline().Take());
   OCTET_ASSIGN_OR_RETURN(statistics.transfers, world_.TakeTransfers());
-  return CombineStatistics(world_, statistics);
+  OCTET_ASSIGN_OR_RETURN(statistics.group_totals, groups_.TakeTotals());
+  OCTET_ASSIGN_OR_RETURN(statistics.weight_health, state_.AdvanceScales());
+  if (layout_.parallelism == Parallelism{}) return CombineStatistics(world_, statistics);
+  return CombineStatistics(world_, statistics,
+                           SplitStep{layout_.parallelism.pipeline, runner_.idle_share()});
 }
 
 absl::StatusOr<StepResult> Engine::Step(const Dataset& dataset, std::span<const int64_t> samples,
@@ -219,7 +206,10 @@ absl::StatusOr<StepResult> Engine::Step(const Dataset& dataset, std::span<const 
   int64_t tokens = 0;
   for (const int64_t sample : samples) tokens += dataset.Length(sample);
   BeginStep(tokens, /*divisor=*/0);
-  OCTET_ASSIGN_OR_RETURN(step_->totals, Run(dataset, samples, {.trains = true, .noise = noise}));
+  OCTET_ASSIGN_OR_RETURN(
+      step_->totals,
+      Run(dataset, samples,
+          {.trains = true, .noise = noise, .gradient_factor = step_->gradient_factor}));
   return Update(learning_rate);
 }
 
@@ -230,18 +220,21 @@ absl::StatusOr<Logprobs> Engine::AddGradients(const Dataset& dataset,
   world_.timeline().Resume();
   if (!step_) BeginStep(objective.terms, objective.divisor);
   Logprobs own;
-  OCTET_ASSIGN_OR_RETURN(Totals totals,
-                         Run(dataset, samples, {/*trains=*/true, noise, last, &objective, &own}));
+  OCTET_ASSIGN_OR_RETURN(
+      Totals totals, Run(dataset, samples,
+                         {/*trains=*/true, noise, last, step_->gradient_factor, &objective, &own}));
   OCTET_RETURN_IF_ERROR(AddSums(totals));
   ClearSums();
   step_->totals.Add(totals);
   world_.timeline().Pause();
-  return CombineLogprobs(world_, std::move(own));
+  return Combine(std::move(own));
 }
 
 absl::StatusOr<StepResult> Engine::Update(double learning_rate) {
   world_.timeline().Resume();
-  state_.weights.gradients().EndStep();
+  // The later stages wait for the first one's last backward pass here, where that counts as theirs.
+  if (layout_.parallelism.pipeline > 1) groups_.of(Dimension::kPipeline).Barrier();
+  state_.EndStep();
 
   // Clipping, skipping and the next scales are decided here, on the host. The device waits for one
   // round trip a step, and none of that logic has to be written for each back end.
@@ -255,21 +248,19 @@ absl::StatusOr<StepResult> Engine::Update(double learning_rate) {
   step_.reset();
   result.gradient_norm = std::sqrt(all.totals.sums.squared_gradient) / divisor;
   result.skipped = !std::isfinite(result.loss) || !std::isfinite(result.gradient_norm);
-  for (const auto& [role, scales] : ScalesByRole()) {
-    const Fp8Health health = scales->Advance(all.scales[result.fp8.size()]);
-    result.fp8.emplace_back(role, health);
-    result.skipped |= !health.finite;
-  }
-
+  if (layout_.precision.fp8) result.fp8.emplace_back("weight", all.weight_health);
+  for (const auto& [role, scales] : ScalesByRole())
+    result.fp8.emplace_back(role, scales->Advance(all.scales[result.fp8.size() - 1]));
+  for (const auto& [role, health] : result.fp8) result.skipped |= !health.finite;
   if (loss_scale_.scale > 0) {
     result.loss_scale = loss_scale_.scale;
     result.overflowed = result.skipped && std::isfinite(result.loss) &&
                         loss_scale_.scale > settings_.loss_scale.floor;
     loss_scale_ = AdvanceLossScale(settings_.loss_scale, loss_scale_, result.skipped);
   }
-  if (!result.skipped) state_.optimizer.Update(learning_rate, 1 / divisor, result.gradient_norm);
+  if (!result.skipped) state_.optimizer().Update(learning_rate, 1 / divisor, result.gradient_norm);
   // Also after a skipped step, since only a cast can see a weight that saturation would hide.
-  OCTET_RETURN_IF_ERROR(state_.weights.RefreshWorkingCopies(/*only_trained=*/true));
+  OCTET_RETURN_IF_ERROR(state_.RefreshWorkingCopies(/*only_trained=*/true));
   world_.timeline().Pause();
   OCTET_RETURN_IF_ERROR(backend_.Synchronize());
   return result;
@@ -296,13 +287,12 @@ absl::StatusOr<Logprobs> Engine::Score(const Dataset& dataset, std::span<const i
   ClearSums();
   if (layout_.precision.fp8) scales.PutBack(records);
   // Outside a step, the gathers belong to none.
-  if (!step_) OCTET_RETURN_IF_ERROR(world_.TakeTransfers().status());
-  return CombineLogprobs(world_, std::move(own));
+  if (!step_) OCTET_RETURN_IF_ERROR(DropTransfers());
+  return Combine(std::move(own));
 }
 
 absl::StatusOr<std::vector<float>> Engine::NextLogits(std::span<const int32_t> tokens) {
-  state_.weights.Expect(programs_.evaluation.weight_order);
-  const Tensor on_device = executor_.NextLogits(tokens);
+  const Tensor on_device = runner_.NextLogits(tokens);
   if (layout_.precision.fp8) workspace_.activation_scales().Restore();
   std::vector<float> logits(on_device.size());
   OCTET_RETURN_IF_ERROR(DownloadFloats(backend_, on_device, logits));

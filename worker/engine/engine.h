@@ -8,9 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "worker/engine/executor.h"
-#include "worker/engine/training_state.h"
-#include "worker/graph/state.h"
+#include "worker/engine/stage_runner.h"
 #include "worker/optimizers/loss_scaler.h"
 
 namespace octet {
@@ -54,8 +52,8 @@ struct EngineSettings {
 // the whole job.
 class Engine {
  public:
-  // What Create will allocate.
-  static Arenas Measure(Backend& backend, const Graph& graph, const Layout& layout);
+  // What Create will allocate on the stage's rank.
+  static Arenas Measure(Backend& backend, const Stage& stage, const Layout& layout);
 
   // The weights are zero until they are written, after which WeightsChanged must be called.
   // `world` has the layout's device mesh and outlives the engine; a rank that is alone needs none.
@@ -66,17 +64,26 @@ class Engine {
                                                         ProcessGroup* world = nullptr);
   ~Engine();
 
+  // How the ranks share a parameter: a slice for each member of its group, or else one of all. The
+  // shards below count within this rank's own, and are empty if another stage has the parameter.
+  std::vector<Slice> slices(ParameterId id) const;
+  int slice_index(ParameterId id) const;
+  Slice slice(ParameterId id) const { return slices(id)[slice_index(id)]; }
+
   // The values that this rank updates.
-  Shard shard(ParameterId id) const { return state_.weights.Master(id, state_.OptimizerDepth(id)); }
+  Shard shard(ParameterId id) const { return state(id, StateKind::kWeight); }
   Tensor weight(ParameterId id) const { return shard(id).values; }
-  // The form of a matrix that is quantised, whose shard is then of its bytes, in 32-bit words.
-  QuantizedMatrix quantized(ParameterId id) const { return state_.weights.placement(id).quantized; }
+  // The form of a slice that is quantised, whose shard is then of its bytes, in 32-bit words.
+  QuantizedMatrix quantized(ParameterId id) const { return state_.QuantizedFormOf(id); }
+  // The same of its weights or moments. The values may have scales, and may be on the host. A
+  // frozen parameter's moments have none.
+  Shard state(ParameterId id, StateKind kind) const {
+    return state_.StateOf(id, kind, /*unique=*/false);
+  }
   // A part of those that no other rank's has, so that all ranks' together are the parameter.
-  Shard unique_shard(ParameterId id) const { return state_.weights.Master(id, kOverAll); }
-  // As `shard` and `unique_shard`. The values may have scales, and may be on the host. A frozen
-  // parameter's moments have none.
-  Shard state(ParameterId id, StateKind kind) const;
   Shard unique_state(ParameterId id, StateKind kind) const;
+  // Puts a parameter's weights together on rank 0. The other ranks get nothing.
+  absl::StatusOr<std::vector<float>> CollectWeights(ParameterId id);
   Counters counters();
   // What this engine's precision has no use for is left out, and what is missing starts afresh.
   // WeightsChanged must follow.
@@ -84,15 +91,15 @@ class Engine {
   // A failure is kept, and returned by the next step.
   void WeightsChanged();
   // The last step's for `weight`, summed over its targets, and scaled if the loss is.
-  Tensor gradient(ParameterId id) const {
-    return state_.weights.gradients().Sum(id, state_.OptimizerDepth(id)).values;
-  }
+  Tensor gradient(ParameterId id) const { return state_.GradientOf(id, /*unique=*/false).values; }
 
-  const ProgramCost& cost() const { return programs_.training.cost; }
+  const Layout& layout() const { return layout_; }
   // What Create allocated on the device.
   int64_t device_bytes() const { return device_bytes_; }
   // Where activations are offloaded to, or null.
-  const OffloadStore* offload_store() const { return executor_.offload_store(); }
+  const OffloadStore* offload_store() const { return runner_.offload_store(); }
+  // Waits for the transfers so far, which then count for no step.
+  absl::Status DropTransfers() { return groups_.DropTransfers(); }
 
   // Both return once the device is done.
   absl::StatusOr<StepResult> Step(const Dataset& dataset, std::span<const int64_t> samples,
@@ -110,20 +117,10 @@ class Engine {
   absl::StatusOr<StepResult> Update(double learning_rate);
 
   // The logits of the token after `tokens`, which are no longer than the layout's longest sample.
+  // The model must not be split.
   absl::StatusOr<std::vector<float>> NextLogits(std::span<const int32_t> tokens);
 
  private:
-  // What a pass over samples does.
-  struct Pass {
-    bool trains = false;
-    StepNoise noise;
-    // No later pass adds to the step's gradients.
-    bool ends_step = true;
-    // Null: cross-entropy.
-    const Objective* objective = nullptr;
-    // Gets those of this rank's samples, unless it is null.
-    Logprobs* logprobs = nullptr;
-  };
   // A step that has gradients and no update yet.
   struct OpenStep {
     // By which the program's gradients are multiplied.
@@ -134,15 +131,24 @@ class Engine {
     Totals totals;
   };
 
-  Engine(Backend& backend, Arenas& arenas, const Graph& graph, Programs programs,
-         const Layout& layout, const EngineSettings& settings, ProcessGroup* world);
+  // What a rank has before its memory. Only an engine that is created owns it.
+  struct Frame {
+    Frame(Backend& backend, Stage own, ProcessGroup* world);
+
+    Stage stage;
+    ProcessGroup alone;
+    MeshGroups groups;
+  };
+
+  Engine(Backend& backend, Arenas& arenas, const Stage& stage, MeshGroups& groups,
+         const Layout& layout, const EngineSettings& settings);
 
   // The loss is a mean over about so many `terms`.
   void BeginStep(int64_t terms, int64_t divisor);
-  // Runs this rank's share, and leaves its loss on the device.
+  // As StageRunner's, with the sums on the device starting at zero.
   absl::StatusOr<Totals> Run(const Dataset& dataset, std::span<const int64_t> samples,
                              const Pass& pass);
-  absl::Status RunMicroBatch(std::span<const int64_t> members, const Pass& pass);
+  absl::StatusOr<Logprobs> Combine(Logprobs own);
   void ClearSums();
   // Adds those on the device to `totals`.
   absl::Status AddSums(Totals& totals);
@@ -150,19 +156,20 @@ class Engine {
   std::vector<std::pair<const char*, Fp8Scales*>> ScalesByRole();
 
   Backend& backend_;
-  ProcessGroup alone_;
-  ProcessGroup& world_;
+  std::unique_ptr<Frame> frame_;
+  const Stage& stage_;
+  MeshGroups& groups_;
+  ProcessGroup& world_ = groups_.world();
   DeviceMemory memory_;
   DeviceMemory host_memory_;
   int64_t device_bytes_ = 0;
   EngineSettings settings_;
   LossScaleState loss_scale_;
-  const Graph& graph_;
+  const Graph& graph_ = stage_.graph;
   Layout layout_;
-  Programs programs_;
   Workspace workspace_;
   TrainingState state_;
-  Executor executor_;
+  StageRunner runner_;
   std::optional<OpenStep> step_;
 };
 

@@ -16,15 +16,15 @@ class Executor::Binder final : public ops::OperandVisitor {
         batch_(executor.batch_),
         list_(list),
         plan_(plan),
-        rows_{batch_.rows(), batch_[BatchInput::kLabels].rows, executor.capacity_.logits,
-              list.experts.RoutedRows(batch_.rows())},
+        rows_(list.CountRows(batch_.own_rows.count, batch_[BatchInput::kLabels].rows,
+                             executor.capacity_.logits)),
         loss_scale_(loss_scale) {}
 
   // In both layouts, the rows in use are the buffer's first bytes.
   Tensor Activation(int number) const {
     const Symbol& symbol = list_.symbols[number];
-    const Tensor tensor = {executor_.memory_.device + plan_.offsets[number], *symbol.dtype,
-                           rows_.of(symbol.rows), symbol.width};
+    const Tensor tensor = {executor_.memory_.AddressOf(plan_, number, executor_.slot_),
+                           *symbol.dtype, rows_.of(symbol.rows), symbol.width};
     return symbol.transposed ? tensor.Shaped(tensor.cols, tensor.rows) : tensor;
   }
 
@@ -34,6 +34,8 @@ class Executor::Binder final : public ops::OperandVisitor {
     operand = executor_.weights_.Use(symbol.index, axis);
   }
   void Batch(ops::Packing& packing) override { packing = batch_.packing; }
+  void OwnBatch(ops::Packing& packing) override { packing = batch_.own_packing; }
+  void Links(MeshLinks*& links) override { links = &executor_.groups_; }
   void Loss(ops::LossSink& loss) override {
     loss = {&executor_.workspace_.sums()->loss, loss_scale_, batch_.largest_weight};
   }
@@ -43,7 +45,7 @@ class Executor::Binder final : public ops::OperandVisitor {
     sums.balance_loss = &executor_.workspace_.sums()->balance_loss;
   }
   void LiveRows(int64_t& count, const Tensor& tensor) override {
-    count = list_[tensor].rows == RowKind::kTokens ? batch_.packing.tokens : batch_.targets;
+    count = batch_.LiveRows(list_[tensor].rows);
   }
 
  private:
@@ -90,35 +92,49 @@ class Executor::Binder final : public ops::OperandVisitor {
   float loss_scale_;
 };
 
-Executor::Executor(Backend& backend, Timeline& timeline, Arenas& arenas, const Graph& graph,
-                   const Programs& programs, const Layout& layout, WeightSource& weights,
-                   Workspace& workspace, int slot)
+MicroBatchLoader LoaderFor(Backend& backend, Arenas& arenas, const Stage& stage,
+                           const Workspace& workspace) {
+  using enum Dimension;
+  const MeshPlace& place = stage.place;
+  return {backend,
+          arenas.Labelled(kWorkspacePart).device,
+          workspace.limits(),
+          stage.graph.batch,
+          {place.size(kTensor), place.index(kTensor), place.size(kContext), place.index(kContext),
+           stage.part->vocabulary}};
+}
+
+Executor::Executor(Backend& backend, Arenas& arenas, const Stage& stage, const Layout& layout,
+                   MeshGroups& groups, WeightSource& weights, Workspace& workspace,
+                   const ActivationMemory& memory, int slot)
     : backend_(backend),
-      timeline_(timeline),
-      programs_(programs),
+      stage_(stage),
+      groups_(groups),
       weights_(weights),
       workspace_(workspace),
       slot_(slot),
       to_disk_(layout.activations.to_disk),
-      capacity_(CapacityOf(graph, layout, backend.device())),
-      loader_(backend, arenas.Labelled(kWorkspacePart).device, workspace.limits(), graph.batch),
-      memory_(arenas, programs, capacity_, layout.activations) {}
+      capacity_(stage.RowsFor(layout.tokens, backend.device())),
+      loader_(LoaderFor(backend, arenas, stage, workspace)),
+      memory_(memory) {}
 
 absl::Status Executor::Start(const std::filesystem::path& offload_dir) {
-  const int64_t bytes = memory_.training.offloaded_bytes;
+  const int64_t bytes = memory_.offloaded_bytes();
   if (bytes == 0) return absl::OkStatus();
   if (to_disk_) {
-    OCTET_ASSIGN_OR_RETURN(store_, OpenDiskStore(backend_, timeline_, offload_dir, bytes));
+    OCTET_ASSIGN_OR_RETURN(store_,
+                           OpenDiskStore(backend_, groups_.world().timeline(), offload_dir, bytes));
   } else {
-    store_ = MakeHostStore(backend_, timeline_, memory_.host);
+    store_ = MakeHostStore(backend_, groups_.world().timeline(), memory_.host(slot_));
   }
   return absl::OkStatus();
 }
 
 void Executor::Evaluate() {
-  const Program& program = programs_.evaluation;
-  Replay(program, memory_.evaluation, 0, program.forward_ops, 1);
-  const Binder binder(*this, program.list, memory_.evaluation, 1);
+  const Program& program = programs().evaluation;
+  Replay(program, plans().evaluation, 0, program.forward_ops, 1);
+  if (!program.list.ends_in_loss) return;
+  const Binder binder(*this, program.list, plans().evaluation, 1);
   backend_.Run(ops::AddSum{binder.Activation(HeadResultsOf(program.list.nodes.back()).hits.symbol),
                            ops::Summand::kValues, &workspace_.sums()->hits});
 }
@@ -126,35 +142,35 @@ void Executor::Evaluate() {
 Tensor Executor::NextLogits(std::span<const int32_t> tokens) {
   batch_ = loader_.LoadPrompt(tokens);
   Evaluate();
-  const OpList& list = programs_.evaluation.list;
+  const OpList& list = programs().evaluation.list;
   const HeadResults head = HeadResultsOf(list.nodes.back());
-  const Binder binder(*this, list, memory_.evaluation, 1);
+  const Binder binder(*this, list, plans().evaluation, 1);
   return binder.Activation(head.logits.symbol).Values(0, head.vocab_size);
 }
 
 void Executor::Forward() {
-  Replay(programs_.training, memory_.training, 0, programs_.training.forward_ops, 1);
+  Replay(programs().training, plans().training, 0, programs().training.forward_ops, 1);
 }
 
 void Executor::Backward(float loss_scale) {
-  const Program& program = programs_.training;
-  Replay(program, memory_.training, program.forward_ops, std::ssize(program.list.nodes),
+  const Program& program = programs().training;
+  Replay(program, plans().training, program.forward_ops, std::ssize(program.list.nodes),
          loss_scale);
 }
 
 absl::Status Executor::Evaluate(std::span<const int64_t> samples, Logprobs& logprobs) {
   Evaluate();
-  const OpList& list = programs_.evaluation.list;
-  return ReadLogprobs(Binder(*this, list, memory_.evaluation, 1), list.nodes.back(), samples,
+  const OpList& list = programs().evaluation.list;
+  return ReadLogprobs(Binder(*this, list, plans().evaluation, 1), list.nodes.back(), samples,
                       logprobs);
 }
 
 absl::Status Executor::Backward(float loss_scale, const Objective& objective,
                                 std::span<const int64_t> samples, Logprobs& logprobs) {
-  const Program& program = programs_.training;
+  const Program& program = programs().training;
   const int head = program.forward_ops;
   const Node& loss = program.list.nodes[head];
-  Binder binder(*this, program.list, memory_.training, loss_scale);
+  Binder binder(*this, program.list, plans().training, loss_scale);
   if (objective.reads_logprobs) {
     ops::AnyOp scoring = WithoutGradients(loss);
     scoring.Operands(binder);
@@ -167,10 +183,10 @@ absl::Status Executor::Backward(float loss_scale, const Objective& objective,
                     std::span(weights).subspan(first, batch_.sample_targets[i]));
   }
   loader_.LoadWeights(weights, batch_);
-  Replay(program, memory_.training, head, head + 1, loss_scale);
+  Replay(program, plans().training, head, head + 1, loss_scale);
   if (!objective.reads_logprobs)
     OCTET_RETURN_IF_ERROR(ReadLogprobs(binder, loss, samples, logprobs));
-  Replay(program, memory_.training, head + 1, std::ssize(program.list.nodes), loss_scale);
+  Replay(program, plans().training, head + 1, std::ssize(program.list.nodes), loss_scale);
   return absl::OkStatus();
 }
 
@@ -179,6 +195,16 @@ absl::Status Executor::ReadLogprobs(const Binder& binder, const Node& loss,
   const Tensor on_device = binder.Activation(HeadResultsOf(loss).losses.symbol);
   std::vector<float> losses(on_device.size());
   OCTET_RETURN_IF_ERROR(DownloadFloats(backend_, on_device, losses));
+  if (groups_.size(Dimension::kContext) > 1) {
+    const std::string own(reinterpret_cast<const char*>(losses.data()),
+                          batch_.group_targets.count * sizeof(float));
+    OCTET_ASSIGN_OR_RETURN(const std::vector<std::string> parts,
+                           ExchangeTexts(groups_.of(Dimension::kContext), own));
+    losses.resize(batch_.targets);
+    char* end = reinterpret_cast<char*>(losses.data());
+    for (const std::string& part : parts) end = std::ranges::copy(part, end).out;
+  }
+
   auto next = losses.begin();
   for (size_t i = 0; i < samples.size(); ++i) {
     std::vector<float>& own = logprobs[samples[i]];

@@ -16,23 +16,33 @@ namespace {
 uint64_t KeyOf(uint64_t seed, ParameterId id) { return RandomBits(RandomBits(seed, 0), id); }
 
 void UploadPart(Backend& backend, const ParameterPart& part, const ReadPart& read,
-                const Shard& shard) {
-  const Shard own = shard.Within(part.offset, part.offset + part.size());
+                const Slice& slice, const Shard& shard) {
+  const Shard own =
+      shard.Within(slice.ValuesBefore(part.offset), slice.ValuesBefore(part.offset + part.size()));
   // Small enough to stay in cache between its two conversions.
   std::vector<float> buffer(std::min<int64_t>(1 << 18, own.values.size()));
   for (int64_t begin = own.offset; begin < own.end(); begin += std::ssize(buffer)) {
     const Tensor piece = own.Within(begin, begin + std::ssize(buffer)).values;
     const std::span<float> values(buffer.data(), piece.size());
-    read(part, begin - part.offset, values);
+    slice.ForEachRun(begin, begin + piece.size(), [&](int64_t at, int64_t whole, int64_t count) {
+      read(part, whole - part.offset, values.subspan(at - begin, count));
+    });
     UploadFloats(backend, values, piece);
   }
 }
 
-// `bytes` are those of a whole quantised matrix.
-void UploadWords(Backend& backend, const std::vector<uint8_t>& bytes, const Shard& shard) {
-  const Tensor& own = shard.values;
-  if (own.size() > 0)
-    backend.Upload(&bytes[shard.offset * SizeOf(own.dtype)], own.bytes(), own.data);
+// `quantize` gives the bytes of the whole matrix in a form. Its values are then the same however it
+// is split.
+template <typename Quantize>
+void UploadQuantized(Backend& backend, const ParameterTable& table, ParameterId id,
+                     const Engine& engine, Quantize quantize) {
+  QuantizedMatrix whole = QuantizedForm(table.all[id], engine.layout().precision.base);
+  std::vector<uint8_t> bytes = quantize(whole);
+  whole.data = bytes.data();
+  if (engine.slices(id).size() > 1)
+    bytes = SliceQuantized(whole, engine.slice(id), engine.quantized(id));
+  const auto [own, offset] = engine.shard(id);
+  if (own.size() > 0) backend.Upload(&bytes[offset * SizeOf(own.dtype)], own.bytes(), own.data);
   NoteWork();
 }
 
@@ -61,17 +71,22 @@ void DrawWeights(Backend& backend, const ModelConfig& config, const ParameterTab
     const Parameter& parameter = table.all[id];
     const float deviation = config.initializer_range * parameter.initial;
     const uint64_t key = KeyOf(seed, id);
-    if (parameter.is_adapter()) continue;
-    if (const QuantizedMatrix form = engine.quantized(id)) {
-      UploadWords(backend, DrawQuantized(form, parameter, deviation, key), engine.shard(id));
+    const Shard shard = engine.shard(id);
+    if (parameter.is_adapter() || shard.values.size() == 0) continue;
+    if (engine.quantized(id)) {
+      UploadQuantized(backend, table, id, engine, [&](const QuantizedMatrix& form) {
+        return DrawQuantized(form, parameter, deviation, key);
+      });
     } else if (parameter.is_vector()) {
-      UploadFloats(backend, std::vector<float>(parameter.size(), parameter.initial),
-                   engine.weight(id));
+      UploadFloats(backend, std::vector<float>(parameter.size(), parameter.initial), shard.values);
     } else {
       const ParameterPart& last = parameter.parts.back();
-      const Shard shard = engine.shard(id).Within(0, last.offset + last.size());
-      if (shard.values.size() == 0) continue;
-      backend.Run(ops::FillNormal{shard.values, deviation, KeyFrom(key, shard.offset)});
+      const Slice slice = engine.slice(id);
+      const int64_t end = std::min(shard.end(), slice.ValuesBefore(last.offset + last.size()));
+      slice.ForEachRun(shard.offset, end, [&](int64_t at, int64_t whole, int64_t count) {
+        backend.Run(
+            ops::FillNormal{shard.Within(at, at + count).values, deviation, KeyFrom(key, whole)});
+      });
     }
   }
   engine.WeightsChanged();
@@ -83,14 +98,14 @@ void LoadWeights(Backend& backend, const PretrainedWeights& source, const Parame
   for (ParameterId id = 0; id < std::ssize(table.all); ++id) {
     progress("loading weights", id, std::ssize(table.all), "tensors");
     const Parameter& parameter = table.all[id];
-    if (const QuantizedMatrix form = engine.quantized(id)) {
-      UploadWords(backend,
-                  source.is_quantized() ? CopyQuantized(form, parameter, source)
-                                        : QuantizeParameter(form, parameter, read),
-                  engine.shard(id));
+    if (engine.quantized(id)) {
+      UploadQuantized(backend, table, id, engine, [&](const QuantizedMatrix& form) {
+        return source.is_quantized() ? CopyQuantized(form, parameter, source)
+                                     : QuantizeParameter(form, parameter, read);
+      });
     } else if (!parameter.is_adapter()) {
       for (const ParameterPart& part : parameter.parts)
-        UploadPart(backend, part, read, engine.shard(id));
+        UploadPart(backend, part, read, engine.slice(id), engine.shard(id));
     }
   }
   engine.WeightsChanged();
@@ -107,9 +122,10 @@ void StartAdapters(Backend& backend, const ParameterTable& table, uint64_t seed,
     };
     for (const ParameterPart& part : parameter.parts) {
       if (given != nullptr && given->Has(part)) {
-        UploadPart(backend, part, std::bind_front(&PeftAdapter::Read, given), engine.shard(id));
+        UploadPart(backend, part, std::bind_front(&PeftAdapter::Read, given), engine.slice(id),
+                   engine.shard(id));
       } else if (parameter.is_adapter()) {
-        UploadPart(backend, part, draw, engine.shard(id));
+        UploadPart(backend, part, draw, engine.slice(id), engine.shard(id));
       }
     }
   }

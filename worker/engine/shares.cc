@@ -1,15 +1,19 @@
 #include "worker/engine/shares.h"
 
 #include "worker/data/packing.h"
+#include "worker/parallel/schedule.h"
 
 namespace octet {
 
-std::vector<std::vector<int64_t>> ShareOf(int rank, const Dataset& dataset,
-                                          std::span<const int64_t> samples, const Layout& layout) {
-  const int ranks = layout.mesh.ranks();
+int MicroBatchMultiple(const Layout& layout) {
+  return layout.data_ranks() * PipelineSchedule::MicroBatchMultiple(layout.parallelism);
+}
+
+std::vector<Round> ShareOf(int data_index, const Dataset& dataset, std::span<const int64_t> samples,
+                           const Layout& layout) {
+  const int ranks = layout.data_ranks();
   std::vector<std::vector<int64_t>> all =
-      Pack(dataset, samples, layout.tokens, layout.samples, ranks);
-  if (ranks == 1) return all;
+      Pack(dataset, samples, layout.tokens, layout.samples, MicroBatchMultiple(layout));
 
   // As (tokens, index).
   std::vector<std::pair<int64_t, size_t>> largest_first;
@@ -18,18 +22,19 @@ std::vector<std::vector<int64_t>> ShareOf(int rank, const Dataset& dataset,
     for (const int64_t sample : members) tokens += dataset.Length(sample);
     largest_first.emplace_back(tokens, largest_first.size());
   }
-  std::ranges::sort(largest_first, std::greater<>());
+  if (ranks > 1) std::ranges::sort(largest_first, std::greater<>());
   std::vector<std::pair<int64_t, int>> loads(ranks);
   for (int i = 0; i < ranks; ++i) loads[i].second = i;
 
   // In each round, the ranks that have had least get most.
-  std::vector<std::vector<int64_t>> share;
+  std::vector<Round> share;
   for (auto next = largest_first.begin(); next != largest_first.end();) {
     std::ranges::sort(loads);
+    share.push_back({.most_tokens = next->first});
     for (auto& [load, owner] : loads) {
       const auto [tokens, index] = *next++;
       load += tokens;
-      if (owner == rank) share.push_back(std::move(all[index]));
+      if (owner == data_index) share.back().members = std::move(all[index]);
     }
   }
   return share;

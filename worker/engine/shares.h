@@ -9,10 +9,21 @@
 
 namespace octet {
 
-// One rank's micro-batches of a pass over `samples`. All ranks get equally many, of which some may
-// be empty, and about equal numbers of tokens in each round and in all.
-std::vector<std::vector<int64_t>> ShareOf(int rank, const Dataset& dataset,
-                                          std::span<const int64_t> samples, const Layout& layout);
+struct Round {
+  // This rank's micro-batch.
+  std::vector<int64_t> members;
+  // Of the largest micro-batch that any rank runs beside it.
+  int64_t most_tokens = 0;
+};
+
+// The micro-batches of the ranks at one place of the data dimension, in a pass over `samples`. All
+// get equally many, of which some may be empty, and about equal numbers of tokens in each round and
+// in all.
+std::vector<Round> ShareOf(int data_index, const Dataset& dataset, std::span<const int64_t> samples,
+                           const Layout& layout);
+
+// What the number of all ranks' micro-batches is a multiple of.
+int MicroBatchMultiple(const Layout& layout);
 
 // A dataset's samples with no targets. A rank with an empty micro-batch runs one of the step's
 // samples in this form: it then joins every collective, adds zero to every gradient, and shows the

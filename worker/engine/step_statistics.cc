@@ -52,11 +52,15 @@ void Totals::Add(const Totals& other) {
     expert_choices[i] += other.expert_choices[i];
 }
 
-absl::StatusOr<CombinedStatistics> CombineStatistics(ProcessGroup& world,
-                                                     const StepStatistics& own) {
+absl::StatusOr<CombinedStatistics> CombineStatistics(ProcessGroup& world, const StepStatistics& own,
+                                                     std::optional<SplitStep> split) {
   std::string message;
   AppendTotals(own.totals, message);
   Append(&own.seconds, 1, message);
+  Append(&own.weight_health, 1, message);
+  std::vector<Transfer> totals = own.group_totals;
+  totals.resize(split ? kMostTotals : 0);
+  Append(totals.data(), totals.size(), message);
   for (const std::vector<Fp8Scale>& role : own.scales) Append(role.data(), role.size(), message);
   for (const Transfer& transfer : own.transfers) {
     const auto seconds = static_cast<float>(transfer.seconds);
@@ -67,16 +71,25 @@ absl::StatusOr<CombinedStatistics> CombineStatistics(ProcessGroup& world,
   CombinedStatistics all;
   all.scales.resize(own.scales.size());
   std::vector<RankSeconds> seconds;
+  std::vector<Fp8Health> health;
   std::vector<std::vector<float>> durations;
   for (std::string_view rest : messages) {
     all.totals.Add(ConsumeTotals(rest, own.totals.expert_choices.size()));
     Consume(rest, 1, seconds);
+    Consume(rest, 1, health);
+    all.weight_health = health.size() == 1 ? health.back() : all.weight_health.Worse(health.back());
+    if (split) {
+      Consume(rest, kMostTotals, split->totals.emplace_back());
+      std::erase_if(split->totals.back(),
+                    [](const Transfer& each) { return each.group_size == 0; });
+    }
     for (size_t role = 0; role < own.scales.size(); ++role) {
       Consume(rest, own.scales[role].size(), all.scales[role]);
     }
     Consume(rest, own.transfers.size(), durations.emplace_back());
   }
-  all.timing = AnalyseStep(world.mesh(), std::move(seconds), own.transfers, durations);
+  all.timing = AnalyseStep(world.mesh(), std::move(seconds), own.transfers, durations,
+                           split.value_or(SplitStep{}));
   return all;
 }
 

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "kernels/device/operand.h"
 #include "worker/distributed/process_group.h"
+#include "worker/graph/fp8_scales.h"
 #include "worker/objectives/objective.h"
 
 namespace octet {
@@ -33,9 +35,12 @@ struct Totals {
 struct StepStatistics {
   Totals totals;
   RankSeconds seconds;
-  // For each FP8 role, a record for each tensor.
+  // For FP8 activations and gradients, a record for each tensor.
   std::vector<std::vector<Fp8Scale>> scales;
+  Fp8Health weight_health;
+  // Those of the job's own process group, and as MeshGroups::TakeTotals.
   std::vector<Transfer> transfers;
+  std::vector<Transfer> group_totals;
 };
 
 // What all ranks saw. They all get the same totals and records, and so decide alike.
@@ -43,12 +48,14 @@ struct CombinedStatistics {
   Totals totals;
   // For each role, the records of all ranks end to end.
   std::vector<std::vector<Fp8Scale>> scales;
+  Fp8Health weight_health;
   StepTiming timing;
 };
 
-// One exchange, so timing adds no wait to that for the loss and the norm.
-absl::StatusOr<CombinedStatistics> CombineStatistics(ProcessGroup& world,
-                                                     const StepStatistics& own);
+// One exchange, so timing adds no wait to that for the loss and the norm. `split` has no totals
+// yet, and is absent where the model is not split.
+absl::StatusOr<CombinedStatistics> CombineStatistics(ProcessGroup& world, const StepStatistics& own,
+                                                     std::optional<SplitStep> split = std::nullopt);
 
 // Those of all ranks, on each of them.
 absl::StatusOr<Logprobs> CombineLogprobs(ProcessGroup& world, Logprobs own);

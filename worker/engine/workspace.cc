@@ -1,14 +1,22 @@
 #include "worker/engine/workspace.h"
 
-#include "worker/engine/activation_memory.h"
+#include <algorithm>
+
+#include "worker/parallel/schedule.h"
 
 namespace octet {
 namespace {
 
-OpLimits LimitsOf(const Graph& graph, const Program& program, const Layout& layout,
-                  const DeviceInfo& device) {
-  OpLimits limits = program.limits;
-  limits.rows = CapacityOf(graph, layout, device).tokens;
+OpLimits LimitsOf(const Stage& stage, const Layout& layout, const DeviceInfo& device) {
+  OpLimits limits;
+  for (const Programs& chunk : stage.chunks) {
+    for (const Node& node : chunk.training.list.nodes) node.op.Limit(limits);
+  }
+  // The routers' sums pass through every stage.
+  limits.routers = static_cast<int>(stage.graph.expert_layers.size());
+  limits.experts = stage.graph.forward.experts.count;
+  const RowCounts rows = stage.RowsFor(layout.tokens, device);
+  limits.rows = std::max(rows.of(RowKind::kAllTokens), rows.of(RowKind::kExpertGroup));
   limits.samples = layout.samples;
   limits.sample_length = layout.longest_sample;
   limits.activations = layout.precision.activations;
@@ -18,22 +26,23 @@ OpLimits LimitsOf(const Graph& graph, const Program& program, const Layout& layo
 
 }  // namespace
 
-Workspace::Workspace(Backend& backend, Arenas& arenas, const Graph& graph, const Program& training,
-                     const Layout& layout, int in_flight)
+// All ranks have as many slots for scales as the first stage needs, since they exchange them.
+Workspace::Workspace(Backend& backend, Arenas& arenas, const Stage& stage, const Layout& layout)
     : backend_(backend),
-      graph_(graph),
-      limits_(LimitsOf(graph, training, layout, backend.device())),
+      graph_(stage.graph),
+      limits_(LimitsOf(stage, layout, backend.device())),
       for_kernels_(
           arenas.Labelled(kWorkspacePart).device.TakeBytes(backend.WorkspaceBytes(limits_))),
       sums_(arenas.device.TakeArray<DeviceSums>(1)),
       expert_choices_(arenas.device.TakeArray<double>(expert_choice_count())),
-      activation_scales_(backend, arenas.device, graph.linears, DType::kE4M3,
-                         layout.precision.recipe, in_flight),
-      gradient_scales_(backend, arenas.device, graph.linears,
+      activation_scales_(backend, arenas.device, graph_.linears, DType::kE4M3,
+                         layout.precision.recipe,
+                         PipelineSchedule::MostInFlight(layout.parallelism, 0)),
+      gradient_scales_(backend, arenas.device, graph_.linears,
                        layout.precision.recipe.gradient_format, layout.precision.recipe) {
   const int64_t positions =
-      int64_t{graph.batch.FirstPosition(limits_.sample_length)} + limits_.sample_length;
-  for (const PositionTable& table : graph.tables)
+      int64_t{graph_.batch.FirstPosition(limits_.sample_length)} + limits_.sample_length;
+  for (const PositionTable& table : graph_.tables)
     tables_.push_back(arenas.device.Take(DType::kF32, positions, table.width));
 }
 

@@ -2,10 +2,9 @@
 
 #include <vector>
 
-#include "worker/engine/layout.h"
+#include "worker/engine/stage.h"
 #include "worker/engine/step_statistics.h"
 #include "worker/graph/fp8_scales.h"
-#include "worker/graph/program.h"
 #include "worker/offload/arenas.h"
 
 namespace octet {
@@ -13,9 +12,7 @@ namespace octet {
 // What a rank's ops use besides weights and activations.
 class Workspace {
  public:
-  // Forward may run for `in_flight` micro-batches before the first of them goes backward.
-  Workspace(Backend& backend, Arenas& arenas, const Graph& graph, const Program& training,
-            const Layout& layout, int in_flight = 1);
+  Workspace(Backend& backend, Arenas& arenas, const Stage& stage, const Layout& layout);
 
   // Once, when there is memory.
   void Start();

@@ -22,7 +22,7 @@ class Recorder final : public ops::Tape {
   bool Propagate(Node& node) {
     bool active = false;
     ForEachOperand(node.op, [&](Tensor& tensor, Access access) {
-      active |= access == Access::kRead && Needs(tensor);
+      active |= (access == Access::kRead && Needs(tensor)) || list_[tensor].trained;
     });
     ForEachOperand(node.op, [&](Tensor& tensor, Access access) {
       const bool is_index = list_[tensor].dtype == DType::kI32;
@@ -31,9 +31,9 @@ class Recorder final : public ops::Tape {
     return active;
   }
 
-  void Differentiate(Node& node, bool active, bool is_loss) {
+  void Differentiate(Node& node, bool active, bool is_last) {
     node_ = &node;
-    bool is_used = is_loss;
+    bool is_used = is_last;
     ForEachOperand(node.op, [&](Tensor& tensor, Access access) {
       is_used |= access != Access::kRead && gradients_.contains(tensor.symbol);
     });
@@ -121,10 +121,11 @@ void AddBackward(OpList& list) {
   std::vector<bool> active;
   active.reserve(list.nodes.size());
   for (Node& node : list.nodes) active.push_back(tape.Propagate(node));
-  Require(active.back(), list.nodes.back(), "the loss must depend on something that trains");
+  Require(active.back() || !list.ends_in_loss, list.nodes.back(),
+          "the loss must depend on something that trains");
   for (size_t place = list.nodes.size(); place-- > 0;)
     tape.Differentiate(list.nodes[place], active[place], place + 1 == list.nodes.size());
-  list.nodes.pop_back();
+  if (list.ends_in_loss) list.nodes.pop_back();
   for (Node& node : tape.TakeNodes()) list.nodes.push_back(std::move(node));
 }
 

@@ -2,13 +2,34 @@
 
 #include <algorithm>
 
+#include "worker/graph/collectives.h"
+
 namespace octet {
 
-void Work::Add(const ops::Cost& cost) {
-  (cost.fp8 ? fp8_flops : half_flops) += cost.gemm_flops;
-  if (cost.fp8) fp8_flops_over_width += cost.gemm_flops / cost.gemm_width;
-  if (cost.attention_flops > 0) attention_flops[cost.window] += cost.attention_flops;
-  bytes += cost.bytes;
+namespace {
+
+void AddTransfer(const OpList& list, const ops::AnyOp& op, Work& work) {
+  const auto add = [&](Dimension dimension, const Tensor& share, int64_t bytes, bool is_awaited) {
+    bytes *= list.RowsPerToken(list[share].rows);
+    work.bytes_sent[dimension] += bytes;
+    work.bytes_awaited[dimension] += is_awaited ? bytes : 0;
+    ++work.transfers;
+  };
+  if (const auto* gather = op.As<AllGatherRows>())
+    add(gather->dimension, gather->x, gather->BytesSent(), /*is_awaited=*/true);
+  const auto* other = op.As<Redistribute>();
+  if (other == nullptr || other->half == Redistribute::Half::kFinish) return;
+  add(other->dimension, other->routes->sent.shares == 1 ? other->x : other->out, other->BytesSent(),
+      other->half == Redistribute::Half::kBoth);
+}
+
+}  // namespace
+
+void Work::Add(const ops::Cost& cost, int64_t rows) {
+  (cost.fp8 ? fp8_flops : half_flops) += rows * cost.gemm_flops;
+  if (cost.fp8) fp8_flops_over_width += rows * cost.gemm_flops / cost.gemm_width;
+  if (cost.attention_flops > 0) attention_flops[cost.window] += rows * cost.attention_flops;
+  bytes += rows * cost.bytes;
   ++ops;
 }
 
@@ -29,18 +50,24 @@ ProgramCost CostOf(OpList& list) {
   ProgramCost total;
   for (Node& node : list.nodes) {
     ops::Cost cost;
-    if (!node.op.GetCost(cost)) {
-      ForEachOperand(node.op, [&](Tensor& tensor, ops::Access access) {
-        if (!list[tensor].is_activation()) return;
+    const bool is_stated = node.op.GetCost(cost);
+    int64_t rows = 1;
+    ForEachOperand(node.op, [&](Tensor& tensor, ops::Access access) {
+      const Symbol& symbol = list[tensor];
+      if (!symbol.is_activation()) return;
+      if (!is_stated) {
         cost.bytes += list.ValuesPerToken(tensor.symbol) * SizeOf(tensor.dtype) *
                       (access == ops::Access::kAdd ? 2 : 1);
-      });
-    }
+      } else if (symbol.rows != RowKind::kRouted) {
+        rows = std::max(rows, list.RowsPerToken(symbol.rows));
+      }
+    });
     Work& work = node.layer < 0 || node.layer >= list.layers ? total.outside_layers
                  : node.phase == Phase::kForward             ? total.forward
                  : node.phase == Phase::kRecompute           ? total.recompute
                                                              : total.backward;
-    work.Add(cost);
+    work.Add(cost, rows);
+    AddTransfer(list, node.op, work);
   }
   return total;
 }

@@ -13,9 +13,10 @@ struct StepShape {
   int64_t attended_pairs = 0;
 };
 
-// The sum of some ops' costs, for one token.
+// The sum of some ops' costs, for one of the rank's own tokens.
 struct Work {
-  void Add(const ops::Cost& cost);
+  // `cost` is for one of the op's rows, of which each token has so many.
+  void Add(const ops::Cost& cost, int64_t rows);
   double AttentionFlops(const StepShape& step) const;
   double Flops(const StepShape& step) const;
 
@@ -27,6 +28,10 @@ struct Work {
   std::map<int, double> attention_flops;
   double bytes = 0;
   int ops = 0;
+  // What goes to other ranks, and the part of that beside which nothing runs.
+  ByDimension<double> bytes_sent;
+  ByDimension<double> bytes_awaited;
+  int transfers = 0;
 };
 
 struct ProgramCost {

@@ -6,6 +6,12 @@
 
 namespace octet {
 
+Fp8Health Fp8Health::Worse(const Fp8Health& other) const {
+  return {finite && other.finite, std::min(smallest_scale, other.smallest_scale),
+          std::max(saturation_ratio, other.saturation_ratio),
+          std::max(underflow_ratio, other.underflow_ratio)};
+}
+
 Fp8Scales::Fp8Scales(Backend& backend, Arena& arena, int count, DType format,
                      const Fp8Recipe& recipe, int slots)
     : backend_(backend),

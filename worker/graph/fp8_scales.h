@@ -18,6 +18,9 @@ struct Fp8Health {
   double smallest_scale = 0;
   double saturation_ratio = 0;
   double underflow_ratio = 0;
+
+  // In each respect.
+  Fp8Health Worse(const Fp8Health& other) const;
 };
 
 // The scales of one role's tensors: weights, activations or gradients. A delayed scale fits the

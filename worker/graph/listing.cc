@@ -10,9 +10,10 @@ namespace octet {
 namespace {
 
 constexpr std::array<const char*, kBatchInputs> kInputNames = {
-    "tokens",          "rows_by_token", "token_groups",   "positions",   "rows_by_position",
-    "position_groups", "token_types",   "rows_by_type",   "type_groups", "noise",
-    "target_rows",     "target_of_row", "target_weights", "labels"};
+    "tokens",          "rows_by_token", "token_groups", "positions",   "rows_by_position",
+    "position_groups", "token_types",   "rows_by_type", "type_groups", "noise",
+    "group_noise",     "inbox",         "outbox",       "target_rows", "target_of_row",
+    "target_weights",  "labels"};
 
 // Merged tensors share all that comes before their module's own name.
 std::string NameOf(const Parameter& parameter) {

@@ -1,5 +1,6 @@
 #include "worker/graph/op_list.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <iostream>
 
@@ -18,10 +19,20 @@ Tensor OpList::TensorOf(int symbol) const {
           .symbol = symbol};
 }
 
+RowCounts OpList::CountRows(int64_t tokens, int64_t targets, int64_t logits) const {
+  const auto most = static_cast<int>(DivideUp(experts.count, parallelism.expert));
+  const ops::ExpertShape own = {most, std::min(most, experts.per_token)};
+  return {tokens, targets, logits, own.RoutedRows(tokens * parallelism.expert), parallelism};
+}
+
+int64_t OpList::RowsPerToken(RowKind kind) const {
+  if (kind == RowKind::kMicroBatch) return 0;
+  const int64_t targets = parallelism.tensor;
+  return RowCounts{1, targets, targets, experts.per_token, parallelism}.of(kind);
+}
+
 int64_t OpList::ValuesPerToken(int symbol) const {
-  const RowKind rows = symbols[symbol].rows;
-  if (rows == RowKind::kMicroBatch) return 0;
-  return symbols[symbol].width * (rows == RowKind::kRouted ? experts.per_token : 1);
+  return symbols[symbol].width * RowsPerToken(symbols[symbol].rows);
 }
 
 bool Touches(Node& node, int symbol, bool writes) {

@@ -7,13 +7,22 @@
 
 #include "kernels/ops/expert_shape.h"
 #include "kernels/ops/op.h"
+#include "worker/graph/parallelism.h"
 #include "worker/graph/parameter.h"
 
 namespace octet {
 
-// What an activation has a row for. Logits exist for a chunk of the targets at a time. A token has
-// a routed row for each expert that it goes to.
-enum class RowKind : uint8_t { kTokens, kTargets, kLogits, kRouted, kMicroBatch };
+// What an activation has a row for.
+enum class RowKind : uint8_t {
+  kTokens,       // this rank's share of the micro-batch's tokens
+  kTensorGroup,  // the shares of its tensor group
+  kAllTokens,    // the whole micro-batch
+  kExpertGroup,  // the shares of its expert group, which may be of several micro-batches
+  kTargets,      // the tensor group's tokens that predict a target
+  kLogits,       // a chunk of those
+  kRouted,       // a token's copy for each expert that it goes to
+  kMicroBatch,   // one row
+};
 
 // With padding.
 struct RowCounts {
@@ -21,9 +30,17 @@ struct RowCounts {
   int64_t targets = 0;
   int64_t logits = 0;
   int64_t routed = 0;
+  Parallelism parallelism;
 
   int64_t of(RowKind kind) const {
-    return std::array<int64_t, 5>{tokens, targets, logits, routed, 1}[static_cast<size_t>(kind)];
+    return std::array<int64_t, 8>{tokens,
+                                  tokens * parallelism.tensor,
+                                  tokens * parallelism.row_shares(),
+                                  tokens * parallelism.expert,
+                                  targets,
+                                  logits,
+                                  routed,
+                                  1}[static_cast<size_t>(kind)];
   }
 };
 
@@ -40,7 +57,7 @@ struct Symbol {
   RowKind rows = RowKind::kTokens;
   // None: that of the job's activations.
   std::optional<DType> dtype;
-  // Of a parameter.
+  // Of a parameter, or of an activation from a pipeline stage in which something trains.
   bool trained = false;
   // Of an activation: backward computes it, or forward keeps it for backward.
   bool is_gradient = false;
@@ -52,6 +69,8 @@ struct Symbol {
   int stands_for = -1;
   // Only a head in FP8 has it. Otherwise its op finds the tensor absent.
   bool of_fp8_head = false;
+  // Of an activation whose columns several ranks share. 0: they do not.
+  int64_t whole_width = 0;
 
   bool is_activation() const { return kind == Kind::kActivation; }
   // Of an activation, once formats are chosen.
@@ -74,7 +93,9 @@ struct OpList {
   Tensor Declare(const Symbol& symbol);
   Tensor TensorOf(int symbol) const;
   const Symbol& operator[](const Tensor& tensor) const { return symbols[tensor.symbol]; }
-  // How many of an activation's values there are for each token.
+  RowCounts CountRows(int64_t tokens, int64_t targets, int64_t logits) const;
+  // These two are for each of the rank's own tokens.
+  int64_t RowsPerToken(RowKind kind) const;
   int64_t ValuesPerToken(int symbol) const;
 
   std::vector<Symbol> symbols;
@@ -82,6 +103,10 @@ struct OpList {
   int layers = 0;
   // Of the layers that have experts.
   ops::ExpertShape experts;
+  // What the list has been split by.
+  Parallelism parallelism;
+  // It is the model's last chunk, or all of it.
+  bool ends_in_loss = true;
 };
 
 // Calls visit(tensor, access) for each of the op's tensors, which it may replace.

@@ -38,6 +38,9 @@ struct ParameterPart {
   int64_t rows() const { return shape.end()[-2]; }
 };
 
+// A vocabulary is padded to whole tiles of the head's GEMMs.
+inline constexpr int64_t kVocabularyMultiple = 128;
+
 // A weight as the engine holds it: Q, K, V and gate, up are merged, a vector is one row, and the
 // vocabulary is padded with rows of zeros that belong to no part.
 struct Parameter {

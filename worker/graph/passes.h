@@ -13,7 +13,7 @@ namespace octet {
 void Fuse(OpList& list);
 
 // Appends each op's backward rule, leaving out whatever leads only to frozen parameters. The loss's
-// rule computes the loss too, and takes its place.
+// rule computes the loss too, and takes its place. A chunk of a pipeline may have no backward.
 void AddBackward(OpList& list);
 
 // Moves what adapters add to a Linear's result, and to its input's gradient, into the GEMM that
@@ -30,5 +30,9 @@ void PlanRecompute(const MemoryPolicy& policy, OpList& list);
 
 // Makes one op of a GLU, or its backward, and the GEMM that computes its input.
 void FuseGlus(OpList& list);
+
+// Gives the ops that move activations between ranks their buffers, and runs a GEMM beside them
+// where one is at hand.
+void PlanTransfers(OpList& list);
 
 }  // namespace octet

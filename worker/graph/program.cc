@@ -49,6 +49,7 @@ void OrderWeightsAndGradients(Program& program) {
       Require(++weights == 1, node, "an op may use only one Linear's weight or gradient");
       Require(!is_gradient || completes, node, "only one op may write a Linear's gradient");
       (is_gradient ? program.gradient_order : program.weight_order).push_back(symbol.index);
+      program.forward_weights += node.phase == Phase::kForward ? 1 : 0;
     });
   }
   std::ranges::reverse(program.weight_order);
@@ -57,10 +58,8 @@ void OrderWeightsAndGradients(Program& program) {
 
 Program Finish(OpList list) {
   Program program = {std::move(list)};
-  for (const Node& node : program.list.nodes) {
-    node.op.Limit(program.limits);
-    program.forward_ops += node.phase == Phase::kForward ? 1 : 0;
-  }
+  program.forward_ops =
+      static_cast<int>(std::ranges::count(program.list.nodes, Phase::kForward, &Node::phase));
   program.lifetimes = LifetimesIn(program.list);
   OrderWeightsAndGradients(program);
   program.cost = CostOf(program.list);
@@ -69,24 +68,23 @@ Program Finish(OpList list) {
 
 }  // namespace
 
-Program CompileTraining(const Graph& graph, const Precision& precision,
-                        const MemoryPolicy& policy) {
-  OpList list = graph.forward;
+Program CompileTraining(OpList list, const Precision& precision, const MemoryPolicy& policy) {
   Fuse(list);
   AddBackward(list);
   FuseAdapters(list);
   ChooseFormats(precision, list);
   PlanRecompute(policy, list);
   FuseGlus(list);
+  PlanTransfers(list);
   return Finish(std::move(list));
 }
 
-Program CompileEvaluation(const Graph& graph, const Precision& precision) {
-  OpList list = graph.forward;
+Program CompileEvaluation(OpList list, const Precision& precision) {
   Fuse(list);
   FuseAdapters(list);
   ChooseFormats(precision, list);
   FuseGlus(list);
+  PlanTransfers(list);
   return Finish(std::move(list));
 }
 

@@ -31,14 +31,14 @@ struct Program {
   // the order in which their gradients become final.
   std::vector<ParameterId> weight_order;
   std::vector<ParameterId> gradient_order;
-  // Only the widths are filled in.
-  OpLimits limits;
+  // How many of those uses are forward's.
+  int forward_weights = 0;
   ProgramCost cost;
 };
 
-// Of `policy`, only what is recomputed counts.
-Program CompileTraining(const Graph& graph, const Precision& precision, const MemoryPolicy& policy);
+// `list` is a forward pass. Of `policy`, only what is recomputed counts.
+Program CompileTraining(OpList list, const Precision& precision, const MemoryPolicy& policy);
 // Forward and the loss.
-Program CompileEvaluation(const Graph& graph, const Precision& precision);
+Program CompileEvaluation(OpList list, const Precision& precision);
 
 }  // namespace octet

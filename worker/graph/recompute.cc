@@ -62,6 +62,12 @@ class RecomputePass {
 
   int LayerOf(const Facts& facts) const { return list_.nodes[facts.writers.front()].layer; }
 
+  // Ranks that share an activation unevenly must still decide alike.
+  int64_t WidthOf(int symbol) const {
+    const int64_t whole = list_.symbols[symbol].whole_width;
+    return whole > 0 ? whole : list_.ValuesPerToken(symbol);
+  }
+
   void Survey() {
     for (int place = 0; place < std::ssize(list_.nodes); ++place) {
       Node& node = list_.nodes[place];
@@ -91,14 +97,13 @@ class RecomputePass {
       if (layer < 0 || layer >= list_.layers) continue;
       const Recompute level = policy_.RecomputeOf(layer, list_.layers);
       const ops::AnyOp& op = list_.nodes[facts.writers.front()].op;
-      const int64_t width = list_.ValuesPerToken(symbol);
+      const int64_t width = WidthOf(symbol);
       // A statistic of each row is not worth running its op again.
       facts.dropped = level == Recompute::kLayer ||
                       (level >= Recompute::kCheapOps && op.is_cheap() && width > 1);
       ops::Cost cost;
       if (level == Recompute::kWidestGemm && facts.read_by_backward && op.GetCost(cost) &&
-          cost.gemm_flops > 0 &&
-          (widest[layer] < 0 || width >= list_.ValuesPerToken(widest[layer])))
+          cost.gemm_flops > 0 && (widest[layer] < 0 || width >= WidthOf(widest[layer])))
         widest[layer] = symbol;
     }
     for (const int symbol : widest) {

@@ -48,15 +48,18 @@ Checkpointer::Checkpointer(const Attempt& attempt, Trainer& trainer)
     : attempt_(attempt), engine_(trainer.engine()) {
   const ParameterTable& table = trainer.table();
   if (table.has_adapters()) base_ = {trainer.inputs().base_hash(), table.adapter_scale};
+  const Precision& precision = trainer.layout().precision;
+  // Rank 0 describes the parameters of all stages.
+  const Placements whole(table, precision, {}, {}, 0);
   for (ParameterId id = 0; id < std::ssize(table.all); ++id) {
     if (!table.IsInCheckpoints(id)) continue;
     const Parameter& parameter = table.all[id];
     SavedParameter saved = {parameter.rows, parameter.cols, parameter.parts, {}, parameter.trained};
-    for (const StateKind kind : kStateKinds) {
-      const Shard shard = engine_.unique_state(id, kind);
-      file_.Add(parameter, kind, shard);
-      saved.formats[static_cast<size_t>(kind)] = shard.values.dtype;
-    }
+    const DType moments = parameter.is_replicated() ? DType::kF32 : precision.moments;
+    saved.formats = {whole.all[id].master, moments, SecondMomentFormat(moments)};
+    if (engine_.slices(id).size() > 1) saved.slices = engine_.slices(id);
+    for (const StateKind kind : kStateKinds)
+      file_.Add(PiecePrefix(saved, kind, engine_.slice_index(id)), engine_.unique_state(id, kind));
     parameters_.push_back(std::move(saved));
   }
   if (!trainer.layout().snapshots || file_.bytes() == 0) return;

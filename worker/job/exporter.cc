@@ -5,7 +5,6 @@
 #include "common/work_count.h"
 #include "kernels/device/transfer.h"
 #include "worker/checkpoint/merge.h"
-#include "worker/distributed/collect.h"
 
 namespace octet {
 
@@ -22,7 +21,7 @@ absl::Status Exporter::Write(const std::filesystem::path& folder) {
     }
     if (std::exchange(collected, id) != id) {
       OCTET_RETURN_IF_ERROR(attempt_.world.ExchangeOne(id).status());
-      OCTET_ASSIGN_OR_RETURN(whole, Collect(id));
+      OCTET_ASSIGN_OR_RETURN(whole, trainer_.engine().CollectWeights(id));
     }
     std::copy_n(whole.begin() + offset, values.size(), values.begin());
     return absl::OkStatus();
@@ -48,16 +47,11 @@ absl::Status Exporter::Serve() {
     OCTET_ASSIGN_OR_RETURN(const std::vector<ParameterId> asked,
                            attempt_.world.ExchangeOne(kNoParameter));
     if (asked.front() == kNoParameter) return absl::OkStatus();
-    OCTET_RETURN_IF_ERROR(Collect(asked.front()).status());
+    OCTET_RETURN_IF_ERROR(trainer_.engine().CollectWeights(asked.front()).status());
     NoteWork();
   }
 }
 
 absl::Status Exporter::End() { return attempt_.world.ExchangeOne(kNoParameter).status(); }
-
-absl::StatusOr<std::vector<float>> Exporter::Collect(ParameterId id) {
-  return CollectOnFirstRank(attempt_.backend, attempt_.world, trainer_.engine().unique_shard(id),
-                            table_.all[id].size());
-}
 
 }  // namespace octet

@@ -20,8 +20,6 @@ class Exporter {
   absl::Status End();
 
  private:
-  absl::StatusOr<std::vector<float>> Collect(ParameterId id);
-
   const Attempt& attempt_;
   Trainer& trainer_;
   const Inputs& inputs_ = trainer_.inputs();

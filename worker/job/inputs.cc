@@ -9,6 +9,8 @@
 #include "worker/checkpoint/weight_index.h"
 #include "worker/job/export_files.h"
 #include "worker/job/training_options.h"
+#include "worker/parallel/model_part.h"
+#include "worker/planner/parallel_choices.h"
 #include "worker/tokenizer/tokenizer.h"
 
 namespace octet {
@@ -197,6 +199,7 @@ absl::StatusOr<Inputs> LoadInputs(v1::JobSpec spec, int threads, const ProgressF
       .spec = spec, .model = model, .config = config, .options = options, .adapter = adapter};
   for (const TokenizerFile& file : AdapterFiles(spec)) inputs.weight_files.Add(file.path);
   OCTET_ASSIGN_OR_RETURN(inputs.graph, TraceModel(found));
+  OCTET_RETURN_IF_ERROR(SplitModel(inputs.graph, LeastParallelism(spec)).status());
   OCTET_ASSIGN_OR_RETURN(inputs.data, PrepareData(spec, settings, progress));
   SettleObjective(inputs);
   OCTET_RETURN_IF_ERROR(CheckBalancing(inputs));

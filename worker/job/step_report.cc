@@ -5,10 +5,10 @@
 namespace octet {
 namespace {
 
-void AddTiming(const StepTiming& timing, const DeviceMesh& mesh, int64_t memory_bytes,
-               v1::StepReport& report) {
+void AddTiming(const StepTiming& timing, int64_t memory_bytes, v1::StepReport& report) {
   // Each rank has its own clock, and starts a step when it can, so the parts may overshoot.
-  const double lost = timing.network + timing.straggler + timing.data + timing.offload;
+  const double lost =
+      timing.network + timing.straggler + timing.data + timing.offload + timing.bubble;
   const double share = lost > report.seconds() ? report.seconds() / lost : 1;
   v1::PhaseSeconds& phases = *report.mutable_phase_seconds();
   phases.set_compute(std::max(0.0, report.seconds() - lost));
@@ -16,29 +16,40 @@ void AddTiming(const StepTiming& timing, const DeviceMesh& mesh, int64_t memory_
   phases.set_straggler(timing.straggler * share);
   phases.set_data(timing.data * share);
   phases.set_offload(timing.offload * share);
+  phases.set_bubble(timing.bubble * share);
 
   for (const RankSeconds& seconds : timing.ranks) {
     v1::RankReport& rank = *report.add_ranks();
     rank.set_compute_seconds(seconds.compute);
     rank.set_data_seconds(seconds.data);
-    rank.set_wait_seconds(seconds.wait);
+    rank.set_wait_seconds(seconds.AllWaits());
     rank.set_memory_bytes(memory_bytes);
   }
+  constexpr std::array kCollectives = {"all_gather", "reduce_scatter", "all_to_all",
+                                       "send_receive"};
+  ByDimension<int64_t> bytes;
   for (const Transfer& transfer : timing.transfers) {
+    bytes[transfer.dimension] += transfer.bytes_sent;
     v1::CollectiveReport& collective = *report.add_collectives();
-    collective.set_collective(transfer.collective == Collective::kAllGather ? "all_gather"
-                                                                            : "reduce_scatter");
+    collective.set_collective(kCollectives[static_cast<size_t>(transfer.collective)]);
+    collective.set_dimension(NameOf(transfer.dimension));
     collective.set_link(transfer.group == 0 ? "intra_node" : "inter_node");
     collective.set_bytes(transfer.bytes_sent);
     collective.set_seconds(transfer.seconds);
-    collective.set_group_size(mesh.GroupSize(transfer.group));
+    collective.set_group_size(transfer.group_size);
+  }
+  for (const Dimension each : kDimensions) {
+    if (bytes[each] == 0) continue;
+    v1::DimensionReport& dimension = *report.add_dimensions();
+    dimension.set_name(NameOf(each));
+    dimension.set_bytes(bytes[each]);
+    dimension.set_wait_seconds(timing.waits[each]);
   }
 }
 
 }  // namespace
 
-v1::StepReport MakeStepReport(const StepResult& result, const DeviceMesh& mesh, double seconds,
-                              int64_t memory_bytes) {
+v1::StepReport MakeStepReport(const StepResult& result, double seconds, int64_t memory_bytes) {
   v1::StepReport report;
   report.set_loss(result.loss);
   report.set_grad_norm(result.gradient_norm);
@@ -57,7 +68,7 @@ v1::StepReport MakeStepReport(const StepResult& result, const DeviceMesh& mesh, 
   }
   if (!result.expert_load.empty()) report.set_balance_loss(result.balance_loss);
   report.mutable_expert_load()->insert(result.expert_load.begin(), result.expert_load.end());
-  AddTiming(result.timing, mesh, memory_bytes, report);
+  AddTiming(result.timing, memory_bytes, report);
   return report;
 }
 

@@ -6,7 +6,6 @@
 namespace octet {
 
 // What the engine found in a step that took `seconds` on ranks that hold `memory_bytes` each.
-v1::StepReport MakeStepReport(const StepResult& result, const DeviceMesh& mesh, double seconds,
-                              int64_t memory_bytes);
+v1::StepReport MakeStepReport(const StepResult& result, double seconds, int64_t memory_bytes);
 
 }  // namespace octet

@@ -10,6 +10,7 @@
 #include "worker/engine/initial_weights.h"
 #include "worker/job/preference_pairs.h"
 #include "worker/job/step_report.h"
+#include "worker/planner/measured_rates.h"
 #include "worker/planner/planner.h"
 #include "worker/planner/step_cost.h"
 
@@ -54,13 +55,14 @@ absl::StatusOr<Layout> Trainer::AgreeOnLayout() {
   OCTET_ASSIGN_OR_RETURN(const auto collectives, world_.ExchangeOne(device.collective_bytes));
   const int64_t held = std::ranges::max(collectives);
   OCTET_ASSIGN_OR_RETURN(const DiskFacts disk, DiskFactsFor(inputs_.spec));
-  const PlanRequest request = {
+  PlanRequest request = {
       inputs_.config,
       inputs_.graph,
       WorkloadOf(inputs_, steps_, first_step),
       backend_,
       {world_.mesh(), std::ranges::min(left) + held, std::ranges::min(host_free), disk, held},
       inputs_.has_begun};
+  OCTET_RETURN_IF_ERROR(MeasureRates(backend_, world_, request.fleet));
   OCTET_ASSIGN_OR_RETURN(const Layout own, PlanLayout(inputs_.spec, request));
   // Cards of several kinds may plan differently. Every rank can run the oldest card's plan.
   OCTET_ASSIGN_OR_RETURN(const auto capabilities, world_.ExchangeOne(device.compute_capability));
@@ -69,6 +71,8 @@ absl::StatusOr<Layout> Trainer::AgreeOnLayout() {
   if (world_.rank() == 0) {
     for (const std::string& warning : WarningsAbout(layout, inputs_.spec, request))
       spdlog::warn(warning);
+    if (layout.parallelism != Parallelism{})
+      spdlog::info("{}: {}", Describe(layout), ExplainLayout(layout, inputs_.spec, request));
   }
   return layout;
 }
@@ -81,6 +85,7 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Inputs& inputs, B
   const v1::JobSpec& spec = inputs.spec;
   OCTET_ASSIGN_OR_RETURN(const Layout layout, trainer->AgreeOnLayout());
   trainer->layout_ = layout;
+  trainer->cost_ = CompileTraining(inputs.graph.forward, layout.precision, {}).cost;
 
   v1::TrainingPlan& plan = trainer->plan_;
   *plan.mutable_spec() = spec;
@@ -114,7 +119,7 @@ absl::Status Trainer::Load(const StoredCheckpoint* checkpoint, const ProgressFn&
   if (checkpoint != nullptr) OCTET_RETURN_IF_ERROR(Restore(*checkpoint, progress));
   OCTET_RETURN_IF_ERROR(backend_.Synchronize());
   // The first gathers belong to no step.
-  return world_.TakeTransfers().status();
+  return engine_->DropTransfers();
 }
 
 absl::Status Trainer::PutFirstWeights(const ProgressFn& progress) {
@@ -143,7 +148,8 @@ absl::Status Trainer::Restore(const StoredCheckpoint& checkpoint, const Progress
     if (!table().IsInCheckpoints(id)) continue;
     for (const StateKind kind : kStateKinds) {
       if (kind != StateKind::kWeight && !inputs_.table().all[id].trained) continue;
-      checkpoint.Load(backend_, table().all[id], kind, engine_->state(id, kind));
+      checkpoint.Load(backend_, table().all[id], kind, engine_->slice(id),
+                      engine_->state(id, kind));
     }
   }
   engine_->Restore(checkpoint.manifest().counters);
@@ -164,9 +170,9 @@ StepNoise Trainer::NoiseOf(int64_t step) const {
 
 v1::StepReport Trainer::ReportOf(const StepResult& result, const StepShape& shape,
                                  double seconds) const {
-  v1::StepReport report = MakeStepReport(result, world_.mesh(), seconds, plan_.device_bytes());
+  v1::StepReport report = MakeStepReport(result, seconds, plan_.device_bytes());
   if (const double peak = PeakFlops(backend_.device()) * world_.mesh().ranks(); peak > 0)
-    report.set_mfu(engine_->cost().ModelFlops(shape) / seconds / peak);
+    report.set_mfu(cost_.ModelFlops(shape) / seconds / peak);
   return report;
 }
 

@@ -69,6 +69,8 @@ class Trainer {
   StepPlan steps_;
   Schedule schedule_;
   Layout layout_;
+  // Of the whole model.
+  ProgramCost cost_;
   v1::TrainingPlan plan_;
   std::unique_ptr<Engine> engine_;
   Counters first_counters_;

@@ -6,9 +6,6 @@
 namespace octet::nn {
 namespace {
 
-// Whole tiles of the head's GEMMs.
-constexpr int64_t kVocabularyMultiple = 128;
-
 Tensor Table(Graph& graph, const std::string& name, int64_t rows, int64_t width) {
   return graph.AddParameter({ParameterKind::kEmbedding,
                              RoundUp(rows, kVocabularyMultiple),

@@ -6,8 +6,10 @@
 #include "kernels/ops/cross_entropy.h"
 #include "kernels/ops/elementwise.h"
 #include "kernels/ops/linear.h"
+#include "kernels/ops/sliced_cross_entropy.h"
 #include "kernels/ops/sum.h"
 #include "kernels/ops/top_choice.h"
+#include "worker/graph/mesh_links.h"
 #include "worker/objectives/fp8_head.h"
 
 namespace octet {
@@ -33,12 +35,17 @@ struct LinearCrossEntropy {
   GradientSink d_weight;
   GradientSink d_bias;
   bool adds_to_loss = true;
+  // With a slice of the vocabulary: where it starts, and room for the summaries of all slices.
+  int64_t first_token = 0;
+  Tensor summaries;
+  MeshLinks* links = nullptr;
 
   static const char* name() { return "head and loss"; }
   void Operands(ops::OperandVisitor& visitor) {
     visitor.Loss(loss);
+    visitor.Links(links);
     visitor.Read(hidden, weight, bias, labels, target_weights);
-    visitor.Write(logits, losses, hits, d_hidden, d_weight, d_bias);
+    visitor.Write(logits, losses, hits, summaries, d_hidden, d_weight, d_bias);
     fp8.Operands(visitor);
   }
   void Limit(OpLimits& limits) const { limits.AllowBias(d_bias.tensor.cols); }
@@ -81,7 +88,6 @@ struct LinearCrossEntropy {
     const Operand x = fp8 ? fp8.CastInput(backend, own(hidden)) : Operand{own(hidden)};
     backend.Run(ops::Linear{x, factor, chunk});
     if (bias) backend.Run(ops::AddBias{bias, chunk, count});
-    if (hits) backend.Run(ops::IsTopChoice{chunk, vocab_size, own(labels), own(hits)});
 
     ops::CrossEntropy entropy = {chunk,
                                  vocab_size,
@@ -91,15 +97,30 @@ struct LinearCrossEntropy {
                                  loss.scale,
                                  target_weights.rows > 0 ? own(target_weights) : Tensor()};
     const Operand codes = fp8 ? fp8.Gradient(chunk) : Operand{};
-    // The bias's gradient reads 16 bits, so the codes then take a pass of their own.
-    if (!d_bias.tensor) entropy.codes = codes;
-    backend.Run(entropy);
+    // The bias's gradient reads 16 bits, and a slice's kernel writes those. The codes then take a
+    // pass of their own.
+    if (!d_bias.tensor && !summaries) entropy.codes = codes;
+    if (summaries) {
+      RunSliced(backend, entropy, hits ? own(hits) : Tensor());
+    } else {
+      if (hits) backend.Run(ops::IsTopChoice{chunk, vocab_size, own(labels), own(hits)});
+      backend.Run(entropy);
+    }
     if (d_bias.tensor) backend.Run(ops::BiasGradient{chunk, adding(d_bias)});
-    if (d_bias.tensor && codes) backend.Run(ops::Cast{chunk, codes});
-
+    if (codes && !entropy.codes) backend.Run(ops::Cast{chunk, codes});
     const Operand d_logits = codes ? codes : Operand{chunk};
     if (d_weight.tensor) backend.Run(ops::LinearWeightGradient{d_logits, x, adding(d_weight)});
     if (d_hidden) backend.Run(ops::LinearInputGradient{d_logits, factor, {own(d_hidden)}});
+  }
+
+  void RunSliced(Backend& backend, const ops::CrossEntropy& entropy, const Tensor& own_hits) const {
+    constexpr Dimension kGroup = Dimension::kTensor;
+    const int64_t rows = entropy.logits.rows;
+    const Tensor all = summaries.Shaped(links->size(kGroup) * rows, ops::LogitSummary::kFloats);
+    const Tensor own = all.Rows(links->index(kGroup) * rows, rows);
+    backend.Run(ops::SummariseLogits{entropy.logits, first_token, vocab_size, entropy.labels, own});
+    links->AllGather(kGroup, own, all);
+    backend.Run(ops::SlicedCrossEntropy{entropy, first_token, all, own_hits});
   }
 };
 
@@ -115,6 +136,18 @@ void AddCrossEntropyLoss(const nn::Logits& logits) {
       Fp8Head(graph, weight)});
   Require(graph.forward[hidden.tensor].rows == RowKind::kTargets, graph.forward.nodes.back(),
           "the head's input must have passed nn::TargetRows");
+}
+
+void SliceVocabulary(Node& loss, const Range& tokens, OpList& list) {
+  LinearCrossEntropy head = *loss.op.As<LinearCrossEntropy>();
+  head.first_token = tokens.first;
+  head.vocab_size = tokens.count;
+  list.symbols[head.logits.symbol].width = head.weight.rows;
+  head.fp8.Resize(head.weight, list);
+  head.summaries = list.Declare({.width = list.parallelism.tensor * ops::LogitSummary::kFloats,
+                                 .rows = RowKind::kLogits,
+                                 .dtype = DType::kF32});
+  loss.op = head;
 }
 
 HeadResults HeadResultsOf(const Node& loss) {

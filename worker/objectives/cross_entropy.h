@@ -1,5 +1,6 @@
 #pragma once
 
+#include "worker/graph/slice.h"
 #include "worker/nn/embedding.h"
 
 namespace octet {
@@ -7,6 +8,10 @@ namespace octet {
 // Ends a graph with the cross-entropy of each target. Losses and gradients are sums over the
 // targets, not means, so the size of the gradients that FP8 casts does not depend on the batch.
 void AddCrossEntropyLoss(const nn::Logits& logits);
+
+// Leaves the loss's op with the logits of these tokens alone, as one of a tensor group whose
+// members each have some. The op's weight and bias must be of those tokens.
+void SliceVocabulary(Node& loss, const Range& tokens, OpList& list);
 
 // The activations that the loss's op leaves behind.
 struct HeadResults {

@@ -19,6 +19,13 @@ Fp8Head::Fp8Head(Graph& graph, const Tensor& weight) {
   codes_[kGradient].has_values = false;
 }
 
+void Fp8Head::Resize(const Tensor& weight, OpList& list) const {
+  for (const auto& [role, width] : {std::pair(kWeight, weight.size()), {kGradient, weight.rows}}) {
+    for (const Tensor& layout : {codes_[role].values, codes_[role].transposed})
+      list.symbols[layout.symbol].width = width;
+  }
+}
+
 void Fp8Head::AddBackward(bool for_input, bool for_weight) {
   codes_[kWeight].has_transposed = for_input;
   codes_[kInput].has_transposed = codes_[kGradient].has_transposed = for_weight;

@@ -15,6 +15,8 @@ class Fp8Head {
   Fp8Head() = default;
   Fp8Head(Graph& graph, const Tensor& weight);
 
+  // For a weight with another number of rows.
+  void Resize(const Tensor& weight, OpList& list) const;
   // Adds the layouts that backward reads.
   void AddBackward(bool for_input, bool for_weight);
   void Operands(ops::OperandVisitor& visitor);

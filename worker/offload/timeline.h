@@ -15,6 +15,15 @@ struct RankSeconds {
   double wait = 0;
   // With nothing to do until a copy to or from the host or the disk ends.
   double offload = 0;
+  // As `wait`, which is for the data-parallel groups.
+  double tensor_wait = 0;
+  double context_wait = 0;
+  double expert_wait = 0;
+  double pipeline_wait = 0;
+
+  double AllWaits() const {
+    return wait + tensor_wait + context_wait + expert_wait + pipeline_wait;
+  }
 };
 
 // Divides a device's time by what it spent it on. It places marks among the ops, so a host that

@@ -36,7 +36,7 @@ std::vector<AdamW::Entry> AdamW::TakeEntries(Arenas& arenas, const std::vector<T
     } else if (SizeOf(moments) > 1) {
       entries.push_back({target, arena.Take(moments, 1, size), arena.Take(moments, 1, size)});
     } else {
-      const DType second = moments == DType::kE4M3 ? DType::kF16 : DType::kFourth8;
+      const DType second = SecondMomentFormat(moments);
       entries.push_back({target, arena.TakeScaled(moments, size), arena.TakeScaled(second, size)});
     }
   }

@@ -20,6 +20,12 @@ struct AdamWSettings {
   uint64_t seed = 0;
 };
 
+// The format of the second moment beside a first one of this format.
+constexpr DType SecondMomentFormat(DType first) {
+  if (SizeOf(first) > 1) return first;
+  return first == DType::kE4M3 ? DType::kF16 : DType::kFourth8;
+}
+
 // AdamW with clipping, as PyTorch's.
 class AdamW {
  public:

@@ -17,6 +17,8 @@ constexpr int64_t kKernelBytes = 384 * kMiB;
 // For NCCL's kernels and buffers, and for those that it has for each other card of the node.
 constexpr int64_t kNcclBytes = 1024 * kMiB;
 constexpr int64_t kNcclPeerBytes = 384 * kMiB;
+// For each further process group of a split model.
+constexpr int64_t kNcclGroupBytes = 512 * kMiB;
 // For the buffers that cuFile copies through.
 constexpr int64_t kCuFileBytes = 512 * kMiB;
 // In host memory: the code, the tokenizer and small buffers, and on a GPU NVIDIA's libraries.
@@ -25,6 +27,17 @@ constexpr int64_t kGpuProgramBytes = 2048 * kMiB;
 
 int64_t Lesser(int64_t free, const std::string& setting) {
   return std::min(free, ParseSize(setting).value_or(free));
+}
+
+// The first and the last stage have the most.
+int ProcessGroupsOf(const ModelPart& part, const DeviceMesh& mesh) {
+  const Parallelism& parallelism = part.chunks.front().parallelism;
+  int most = 0;
+  for (const int rank : {0, mesh.ranks() - 1}) {
+    const MeshPlace place(mesh, parallelism, rank);
+    most = std::max(most, MeshGroups::Count(place, mesh, place.ReplicaSets(part)));
+  }
+  return most;
 }
 
 }  // namespace
@@ -52,7 +65,8 @@ std::vector<Part> LargestFirst(const Parts& parts) {
   return sorted;
 }
 
-Budget::Budget(const v1::JobSpec& spec, const PlanRequest& request) : request_(request) {
+Budget::Budget(const v1::JobSpec& spec, const PlanRequest& request, const ModelPart* part)
+    : request_(request) {
   const DeviceInfo& device = request.backend.device();
   const Fleet& fleet = request.fleet;
   const v1::MemorySpec& memory = spec.memory();
@@ -79,10 +93,13 @@ Budget::Budget(const v1::JobSpec& spec, const PlanRequest& request) : request_(r
     bytes = std::max(bytes, 2 * parameter.size());
   }
   if (fleet.mesh.ranks() == 1) return;
-  reserves_.device["exchange buffer"] = ProcessGroup::kExchangeBytes;
+  const int process_groups = part == nullptr ? 0 : ProcessGroupsOf(*part, fleet.mesh);
+  reserves_.device["exchange buffer"] =
+      ProcessGroup::kExchangeBytes + process_groups * ProcessGroup::kSubgroupExchangeBytes;
   if (device.is_gpu()) {
     reserves_.device["reserve for NCCL"] =
-        std::max(kNcclBytes + (sharers - 1) * kNcclPeerBytes, fleet.collective_bytes);
+        std::max(kNcclBytes + (sharers - 1) * kNcclPeerBytes, fleet.collective_bytes) +
+        process_groups * kNcclGroupBytes;
   }
   // Rank 0 puts one parameter together at a time, and holds the last meanwhile.
   const int64_t largest =
@@ -107,8 +124,12 @@ int64_t Budget::Excess(const Bytes& used) const {
   return over(spare.device) + over(spare.host) + over(spare.disk);
 }
 
-Footprint Budget::Measure(const Layout& layout) const {
-  const Arenas arenas = Engine::Measure(request_.backend, request_.graph, layout);
+Footprint Budget::Measure(std::span<const Stage> stages, const Layout& layout) const {
+  Arenas arenas;
+  for (const Stage& stage : stages) {
+    const Arenas own = Engine::Measure(request_.backend, stage, layout);
+    if (own.device.used() > arenas.device.used()) arenas = own;
+  }
   Footprint footprint = reserves_;
   footprint.device.insert(arenas.device.parts().begin(), arenas.device.parts().end());
   footprint.host.insert(arenas.host.parts().begin(), arenas.host.parts().end());
@@ -126,7 +147,7 @@ Footprint Budget::Measure(const Layout& layout) const {
 
 int64_t StateBytes(const ParameterTable& table, const Precision& precision) {
   const int64_t first = SizeOf(precision.moments);
-  const int64_t second = precision.moments == DType::kE4M3 ? 2 : first;
+  const int64_t second = SizeOf(SecondMomentFormat(precision.moments));
   const int64_t block =
       kBlockValues * (SizeOf(precision.weights) + first + second) + (first == 1 ? 8 : 0);
   int64_t bytes = 0;

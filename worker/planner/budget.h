@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "worker/engine/layout.h"
+#include "worker/engine/stage.h"
 #include "worker/offload/arenas.h"
 #include "worker/planner/request.h"
 
@@ -42,7 +42,8 @@ struct Footprint {
 // The memory that a rank may use, and what of it goes to others than the engine.
 class Budget {
  public:
-  Budget(const v1::JobSpec& spec, const PlanRequest& request);
+  // With `part`, the first rank's, it counts the process groups that splitting the model adds.
+  Budget(const v1::JobSpec& spec, const PlanRequest& request, const ModelPart* part = nullptr);
 
   const Bytes& limit() const { return limit_; }
   // On the device, once anything goes to the disk.
@@ -51,7 +52,8 @@ class Budget {
   Bytes Spare(const Bytes& used) const;
   // By how many bytes that is too much, in all.
   int64_t Excess(const Bytes& used) const;
-  Footprint Measure(const Layout& layout) const;
+  // Of the stage that needs most on its device.
+  Footprint Measure(std::span<const Stage> stages, const Layout& layout) const;
 
  private:
   const PlanRequest& request_;

@@ -16,6 +16,9 @@ struct CardRates {
   // One way: to pinned host memory, and to the other cards of its node.
   double host_link_bytes = 0;
   double peer_link_bytes = 0;
+  // In seconds: what an op takes for starting and draining, and a transfer however small it is.
+  double op_overhead = 6.5e-6;
+  double transfer_overhead = 20e-6;
 };
 
 // For a card that is not in the table, those of one of its generation. The CPU gets an H100's.

@@ -1,11 +1,14 @@
 #include "worker/planner/planner.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/strings/str_format.h"
 #include "common/spec/meaning.h"
+#include "common/spec/parallelism.h"
 #include "common/status.h"
 #include "octet/v1/job_spec.pb.h"
+#include "worker/planner/parallel_choices.h"
 #include "worker/planner/precision_choices.h"
 #include "worker/planner/refusal.h"
 #include "worker/planner/search.h"
@@ -35,10 +38,83 @@ Layout Choose(std::vector<Candidate> candidates, const PlanRequest& request) {
     const Precision widest = candidates.front().layout.precision;
     Avoid(candidates, [&](const Candidate& c) { return c.layout.precision != widest; });
   }
-  const double fastest = std::ranges::min(candidates, {}, &Candidate::seconds).seconds;
+  const auto seconds = [](const Candidate& c) { return c.layout.prediction.seconds; };
+  const double fastest = seconds(std::ranges::min(candidates, {}, seconds));
   return std::ranges::find_if(candidates,
-                              [&](const Candidate& c) { return c.seconds <= 1.1 * fastest; })
+                              [&](const Candidate& c) { return seconds(c) <= 1.1 * fastest; })
       ->layout;
+}
+
+// Whether `auto` has split the model beyond what the spec names.
+bool IsFurtherSplit(const Layout& layout, const v1::JobSpec& spec) {
+  Parallelism least = LeastParallelism(spec);
+  least.chunks = layout.parallelism.chunks;
+  return layout.parallelism != least;
+}
+
+std::vector<Resort> ResortsOf(const v1::JobSpec& spec) {
+  std::vector<Resort> resorts = {Resort::kNone, Resort::kNarrowMoments};
+  if (spec.adapter().base() == "auto")
+    resorts.insert(resorts.end(), {Resort::kInt8Base, Resort::kNf4Base});
+  return resorts;
+}
+
+// The best layout of one split. Nothing if none fits.
+absl::StatusOr<std::optional<Layout>> PlanSplit(const v1::JobSpec& spec, const PlanRequest& request,
+                                                const Parallelism& parallelism,
+                                                std::span<const Resort> resorts) {
+  // A CPU job's micro-batches decide its bits, and so must not depend on what was timed.
+  PlanRequest steady = request;
+  if (parallelism == Parallelism{}) steady.fleet.cpu_rates.reset();
+  OCTET_ASSIGN_OR_RETURN(const auto part, FirstPart(request, parallelism));
+  Search search(spec, steady, part);
+  for (const Resort resort : resorts) {
+    OCTET_ASSIGN_OR_RETURN(const std::vector<Precision> choices,
+                           PrecisionChoices(spec, request, resort));
+    std::vector<Candidate> candidates;
+    for (const Precision& precision : choices) {
+      for (const Strategy& strategy :
+           StrategyChoices(spec.sharding().strategy(), request.fleet.mesh)) {
+        if (auto candidate = search.Fastest(precision, strategy.sharding))
+          candidates.push_back(*candidate);
+      }
+    }
+    if (candidates.empty()) continue;
+    Layout layout = Choose(std::move(candidates), request);
+    if (steady.PredictsTime() != request.PredictsTime()) {
+      const StepCost cost(request, *part, parallelism,
+                          StepShapeOf(request.workload.dataset, request.workload.samples));
+      layout.prediction = cost.Predict(Stage::All(request.graph, part, layout), layout,
+                                       MicroBatchCount(request, layout));
+    }
+    return layout;
+  }
+  return std::nullopt;
+}
+
+void KeepFaster(const std::optional<Layout>& found, std::optional<Layout>& best) {
+  if (found && (!best || found->prediction.seconds < best->prediction.seconds)) best = found;
+}
+
+// Tries the most promising of the further splits that might take less than `seconds`.
+std::optional<Layout> PlanFurther(const v1::JobSpec& spec, const PlanRequest& request,
+                                  std::span<const Resort> resorts, double seconds) {
+  // Each takes about as long as planning a job that is not split.
+  constexpr int kMostFits = 4;
+  constexpr int kMostTries = 12;
+  // A rough estimate is seldom more than this above a full one.
+  constexpr double kSlack = 2;
+  std::optional<Layout> best;
+  int fits = 0;
+  int tries = 0;
+  for (const auto& [parallelism, rough] : FurtherChoices(spec, request)) {
+    if (fits == kMostFits || ++tries > kMostTries || rough > kSlack * seconds) break;
+    const std::optional<Layout> found =
+        PlanSplit(spec, request, parallelism, resorts).value_or(std::nullopt);
+    fits += found ? 1 : 0;
+    KeepFaster(found, best);
+  }
+  return best;
 }
 
 std::string SettingOf(DType format) {
@@ -56,24 +132,58 @@ absl::StatusOr<Layout> PlanLayout(const v1::JobSpec& spec, const PlanRequest& re
         "it to auto, or lower data.seq_len",
         spec.training().micro_batch_tokens(), longest));
   }
-  Search search(spec, request);
-  std::vector<Resort> resorts = {Resort::kNone, Resort::kNarrowMoments};
-  if (spec.adapter().base() == "auto")
-    resorts.insert(resorts.end(), {Resort::kInt8Base, Resort::kNf4Base});
-  for (const Resort resort : resorts) {
-    OCTET_ASSIGN_OR_RETURN(const std::vector<Precision> choices,
-                           PrecisionChoices(spec, request, resort));
-    std::vector<Candidate> candidates;
-    for (const Precision& precision : choices) {
-      for (const Strategy& strategy :
-           StrategyChoices(spec.sharding().strategy(), request.fleet.mesh)) {
-        if (auto candidate = search.Fastest(precision, strategy.sharding))
-          candidates.push_back(*candidate);
-      }
-    }
-    if (!candidates.empty()) return Choose(std::move(candidates), request);
+  OCTET_RETURN_IF_ERROR(
+      CheckRankMultiple(spec.sharding(), "resources.ranks", request.fleet.mesh.ranks()));
+  OCTET_RETURN_IF_ERROR(FirstPart(request, LeastParallelism(spec)).status());
+  const std::vector<Resort> resorts = ResortsOf(spec);
+  std::optional<Layout> best;
+  for (const Parallelism& parallelism : LeastChoices(spec, request)) {
+    OCTET_ASSIGN_OR_RETURN(const std::optional<Layout> found,
+                           PlanSplit(spec, request, parallelism, resorts));
+    KeepFaster(found, best);
   }
-  return absl::ResourceExhaustedError(ExplainRefusal(spec, request));
+  if (!best) best = PlanFurther(spec, request, resorts, HUGE_VAL);
+  if (!best) return absl::ResourceExhaustedError(ExplainRefusal(spec, request));
+  if (!request.fleet.cpu_rates || request.fleet.mesh.nodes == 1) return *best;
+  return FasterSplit(*best, spec, request).value_or(*best);
+}
+
+std::optional<Layout> FasterSplit(const Layout& layout, const v1::JobSpec& spec,
+                                  const PlanRequest& request) {
+  // Less than either is within what the estimates err by.
+  constexpr double kLeastShare = 0.1;
+  constexpr double kLeastSeconds = 0.1;
+  const double own = layout.prediction.seconds;
+  const double wanted = own - std::max(kLeastShare * own, kLeastSeconds);
+  if (wanted <= 0 || IsFurtherSplit(layout, spec)) return std::nullopt;
+  std::optional<Layout> found = PlanFurther(spec, request, {{Resort::kNone}}, wanted);
+  if (!found || found->prediction.seconds > wanted) return std::nullopt;
+  found->prediction.other_seconds = own;
+  return found;
+}
+
+std::string Describe(const Layout& layout) {
+  const auto& [tensor, context, pipeline, expert, chunks] = layout.parallelism;
+  std::string text = absl::StrCat("data ", layout.data_ranks());
+  if (tensor > 1) absl::StrAppend(&text, " x tensor ", tensor);
+  if (context > 1) absl::StrAppend(&text, " x context ", context);
+  if (pipeline > 1) absl::StrAppend(&text, " x pipeline ", pipeline);
+  if (chunks > 1) absl::StrAppend(&text, " in ", chunks, " chunks");
+  if (expert > 1) absl::StrAppend(&text, ", with experts over ", expert);
+  return text;
+}
+
+std::string ExplainLayout(const Layout& layout, const v1::JobSpec& spec,
+                          const PlanRequest& request) {
+  const Prediction& prediction = layout.prediction;
+  if (!IsFurtherSplit(layout, spec))
+    return layout.parallelism == Parallelism{} ? "the job fits without splitting the model"
+                                               : "as the spec says";
+  if (prediction.other_seconds == 0)
+    return "the job fits only if the model is split, and this split is expected to be the fastest";
+  return absl::StrFormat(
+      "over links of %.3g Gbit/s a step is expected to take %.3g s, and %.3g s without this split",
+      8e-9 * request.fleet.LinkBytesPerSecond(), prediction.seconds, prediction.other_seconds);
 }
 
 void RecordLayout(const Layout& layout, v1::JobSpec& spec) {
@@ -94,6 +204,7 @@ void RecordLayout(const Layout& layout, v1::JobSpec& spec) {
   const bool is_unsharded_o3 = formats.level() == "o3" && layout.sharding == Sharding{};
   spec.mutable_sharding()->set_strategy(
       std::string(is_unsharded_o3 ? kStrategies.front().name : NameOf(layout.sharding)));
+  RecordParallelism(layout.parallelism, spec);
   if (!spec.training().has_micro_batch_tokens())
     spec.mutable_training()->set_micro_batch_tokens(layout.tokens);
 
@@ -115,7 +226,12 @@ std::vector<std::string> WarningsAbout(const Layout& layout, const v1::JobSpec& 
         absl::StrFormat("the nodes have unequal numbers of ranks, and count as %d nodes of %d",
                         mesh.nodes, mesh.node_ranks));
   }
-  const int64_t count = MicroBatchCount(request, layout.tokens);
+  if (layout.mesh.node_ranks % layout.parallelism.tensor != 0) {
+    warnings.push_back(absl::StrFormat(
+        "sharding.tensor is %d and a node has %d of the ranks, so each layer waits for the network",
+        layout.parallelism.tensor, layout.mesh.node_ranks));
+  }
+  const int64_t count = MicroBatchCount(request, layout);
   if (const double error = AccumulationError(layout.precision.gradients, count);
       error > kMostAccumulationError) {
     warnings.push_back(absl::StrFormat(

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "absl/strings/str_format.h"
 
@@ -137,6 +138,28 @@ absl::StatusOr<std::vector<Precision>> PrecisionChoices(const v1::JobSpec& job,
     }
   }
   return choices;
+}
+
+absl::Status CheckSlices(const ModelPart& part, const PlanRequest& request) {
+  constexpr int64_t kMultiple = 16;
+  if (!request.backend.device().is_gpu()) return absl::OkStatus();
+  for (ParameterId id = 0; id < std::ssize(part.splits); ++id) {
+    const Parameter& whole = request.graph.parameters.all[id];
+    const auto& [dimension, slices] = part.splits[id];
+    for (const Slice& slice : slices) {
+      if (dimension == Dimension::kExpert) break;
+      if (slice.height % std::gcd(whole.rows, kMultiple) == 0 &&
+          slice.width() % std::gcd(whole.cols, kMultiple) == 0) {
+        continue;
+      }
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "sharding.%s is %d, which leaves a rank %d x %d values of %s, and a GPU needs multiples "
+          "of %d; lower it",
+          NameOf(dimension), slices.size(), slice.height, slice.width(), whole.parts.front().name,
+          kMultiple));
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace octet

@@ -5,6 +5,7 @@
 #include "common/status.h"
 #include "octet/v1/job_spec.pb.h"
 #include "worker/graph/precision.h"
+#include "worker/parallel/model_part.h"
 #include "worker/planner/request.h"
 
 namespace octet {
@@ -16,5 +17,8 @@ enum class Resort : uint8_t { kNone, kNarrowMoments, kInt8Base, kNf4Base };
 // If there are none, the error names the setting or the size at fault.
 absl::StatusOr<std::vector<Precision>> PrecisionChoices(const v1::JobSpec& job,
                                                         const PlanRequest& request, Resort resort);
+
+// Refuses slices whose widths a GPU's GEMMs do not take.
+absl::Status CheckSlices(const ModelPart& part, const PlanRequest& request);
 
 }  // namespace octet

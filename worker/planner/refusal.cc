@@ -6,7 +6,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/spec/fields.h"
+#include "common/spec/parallelism.h"
 #include "common/spec/spec.h"
+#include "worker/planner/parallel_choices.h"
 #include "worker/planner/precision_choices.h"
 #include "worker/planner/search.h"
 
@@ -24,8 +26,11 @@ constexpr std::array kFreedoms = {
 std::pair<Layout, int64_t> Leanest(const v1::JobSpec& spec, const PlanRequest& request) {
   std::pair<Layout, int64_t> leanest = {{}, std::numeric_limits<int64_t>::max()};
   const auto choices = PrecisionChoices(spec, request, Resort::kNf4Base);
-  if (!choices.ok()) return leanest;
-  Search search(spec, request);
+  const auto part = FirstPart(request, LeastParallelism(spec));
+  if (!choices.ok() || !part.ok() ||
+      request.fleet.mesh.ranks() % RankMultiple(spec.sharding()) != 0)
+    return leanest;
+  Search search(spec, request, *part);
   for (const Precision& precision : *choices) {
     for (const Strategy& strategy :
          StrategyChoices(spec.sharding().strategy(), request.fleet.mesh)) {
@@ -156,9 +161,11 @@ Layout LeanestLayout(const v1::JobSpec& spec, const PlanRequest& request) {
 }
 
 std::string ExplainRefusal(const v1::JobSpec& spec, const PlanRequest& request) {
-  const Budget budget(spec, request);
+  const Layout leanest = LeanestLayout(spec, request);
+  const std::vector<Stage> stages = StagesOf(request, leanest);
+  const Budget budget(spec, request, stages.front().part.get());
   const Bytes& limit = budget.limit();
-  const Footprint needs = budget.Measure(LeanestLayout(spec, request));
+  const Footprint needs = budget.Measure(stages, leanest);
   std::string text =
       "the job does not fit: a rank needs " +
       Describe(needs.device, "the " + request.backend.device().name + "'s memory", limit.device);

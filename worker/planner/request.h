@@ -9,6 +9,7 @@
 #include "worker/graph/graph.h"
 #include "worker/models/config.h"
 #include "worker/offload/offload_store.h"
+#include "worker/planner/cards.h"
 
 namespace octet {
 
@@ -38,6 +39,14 @@ struct Fleet {
   DiskFacts disk;
   // The most that NCCL was seen to take on a rank's card.
   int64_t collective_bytes = 0;
+  // Of a node's link to the others, one way. Unset: 200 Gbit/s for each of its ranks.
+  std::optional<double> link_bytes_per_second;
+  // Of CPU ranks, if they were measured.
+  std::optional<CardRates> cpu_rates;
+
+  double LinkBytesPerSecond() const {
+    return link_bytes_per_second.value_or(25e9 * mesh.host_ranks);
+  }
 };
 
 // A job and where it is to run. Planning runs no op on the back end.
@@ -49,6 +58,9 @@ struct PlanRequest {
   Fleet fleet;
   // Its precision and its samples can then no longer change.
   bool has_begun = false;
+
+  // Otherwise times only rank the layouts of one split, and leave transfers out.
+  bool PredictsTime() const { return backend.device().is_gpu() || fleet.cpu_rates; }
 };
 
 }  // namespace octet

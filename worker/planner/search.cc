@@ -7,9 +7,8 @@
 #include "common/spec/meaning.h"
 #include "octet/v1/job_spec.pb.h"
 #include "worker/data/packing.h"
-#include "worker/engine/micro_batch.h"
-#include "worker/engine/training_state.h"
-#include "worker/engine/workspace.h"
+#include "worker/engine/stage_runner.h"
+#include "worker/planner/precision_choices.h"
 
 namespace octet {
 namespace {
@@ -29,28 +28,42 @@ int MostSamples(const Workload& workload, int64_t tokens) {
   return std::min({kMostSamples, workload.max_step_samples, DivideUp(tokens, 2)});
 }
 
-StepShape ShareOfStep(const PlanRequest& request) {
-  const StepShape step = StepShapeOf(request.workload.dataset, request.workload.samples);
-  const int ranks = request.fleet.mesh.ranks();
-  return {step.tokens / ranks, step.attended_pairs / ranks};
-}
-
 double PriceOf(const Candidate& candidate) {
-  return candidate.seconds * (1 + kPriceOfMemory * candidate.memory_share);
+  return candidate.layout.prediction.seconds * (1 + kPriceOfMemory * candidate.memory_share);
 }
 
-Bytes BytesIn(const Arenas& arenas) {
-  return {arenas.device.used(), arenas.host.used(), arenas.disk_bytes};
+// The most that `take` takes of each kind for any stage.
+template <typename Take>
+Bytes MostOf(const std::vector<Stage>& stages, Take take) {
+  Bytes most;
+  for (const Stage& stage : stages) {
+    Arenas arenas;
+    take(stage, arenas);
+    most = {std::max(most.device, arenas.device.used()), std::max(most.host, arenas.host.used()),
+            std::max(most.disk, arenas.disk_bytes)};
+  }
+  return most;
 }
 
 }  // namespace
 
-int64_t MicroBatchCount(const PlanRequest& request, int64_t tokens) {
+absl::StatusOr<std::shared_ptr<const ModelPart>> FirstPart(const PlanRequest& request,
+                                                           const Parallelism& parallelism) {
+  OCTET_ASSIGN_OR_RETURN(
+      ModelPart part, SplitModel(request.graph, parallelism, {}, request.workload.longest_sample));
+  OCTET_RETURN_IF_ERROR(CheckSlices(part, request));
+  return std::make_shared<const ModelPart>(std::move(part));
+}
+
+std::vector<Stage> StagesOf(const PlanRequest& request, const Layout& layout) {
+  return Stage::All(request.graph, FirstPart(request, layout.parallelism).value(), layout);
+}
+
+int64_t MicroBatchCount(const PlanRequest& request, const Layout& layout) {
   const Workload& workload = request.workload;
-  const int ranks = request.fleet.mesh.ranks();
-  return std::ssize(Pack(workload.dataset, workload.samples, tokens, MostSamples(workload, tokens),
-                         ranks)) /
-         ranks;
+  return std::ssize(Pack(workload.dataset, workload.samples, layout.tokens, layout.samples,
+                         MicroBatchMultiple(layout))) /
+         layout.data_ranks();
 }
 
 // Each addition rounds, and the errors add up as a random walk. On normal gradients, 1, 16 and 256
@@ -61,19 +74,24 @@ double AccumulationError(DType gradients, int64_t micro_batches) {
   return IsFp8(gradients) ? std::max(0.04, 0.025 * walk) : std::max(0.002, 0.0017 * walk);
 }
 
-Search::Search(const v1::JobSpec& spec, const PlanRequest& request)
+Search::Search(const v1::JobSpec& spec, const PlanRequest& request,
+               std::shared_ptr<const ModelPart> part)
     : spec_(spec),
       request_(request),
-      budget_(spec, request),
-      cost_(request, ShareOfStep(request)) {}
+      part_(std::move(part)),
+      budget_(spec, request, part_.get()),
+      cost_(request, *part_, parallelism_,
+            StepShapeOf(request.workload.dataset, request.workload.samples)) {}
 
 int64_t Search::LargestTokens() const {
   const Workload& workload = request_.workload;
   int64_t most = request_.backend.device().is_gpu() ? kMostGpuTokens : kMostCpuTokens;
+  most *= parallelism_.context;
   if (spec_.training().has_micro_batch_tokens()) most = spec_.training().micro_batch_tokens();
   // An even deal leaves no rank more than one sample above the mean.
-  const int64_t share = std::min(workload.max_step_tokens,
-                                 workload.max_step_tokens / ranks() + workload.longest_sample);
+  const int64_t share = std::min(
+      workload.max_step_tokens,
+      workload.max_step_tokens / (ranks() / parallelism_.ranks()) + workload.longest_sample);
   return std::max<int64_t>(workload.longest_sample, std::min(most, share));
 }
 
@@ -87,8 +105,8 @@ const std::vector<Search::Size>& Search::Sizes() {
   if (!sizes_.empty()) return sizes_;
   const int64_t largest = LargestTokens();
   for (int64_t tokens = SmallestTokens();;
-       tokens = std::min(largest, RoundUp(tokens + 1, kTokenStride))) {
-    const int64_t count = MicroBatchCount(request_, tokens);
+       tokens = std::min(largest, RoundUp(tokens + 1, kTokenStride * parallelism_.context))) {
+    const int64_t count = MicroBatchCount(request_, Plain({}, {}, {}, tokens));
     // The largest stays, because later steps may be longer than this one.
     if (sizes_.empty() || count < sizes_.back().micro_batches || tokens == largest)
       sizes_.push_back({tokens, count});
@@ -140,32 +158,36 @@ Layout Search::Plain(const Precision& precision, const Sharding& sharding, const
           .deterministic = spec_.training().deterministic(),
           .mesh = request_.fleet.mesh,
           .sharding = sharding,
-          .snapshots = false};
+          .snapshots = false,
+          .parallelism = parallelism_};
 }
 
-const Programs& Search::ProgramsOf(const Layout& layout) {
+const std::vector<Stage>& Search::Compiled(const Layout& layout) {
   const MemoryPolicy& policy = layout.activations;
-  return programs_
-      .try_emplace({layout.precision.activations, layout.precision.fp8, policy.selective,
-                    policy.recomputed_layers},
-                   request_.graph, layout)
-      .first->second;
+  std::vector<Stage>& stages = stages_[{layout.precision.activations, layout.precision.fp8,
+                                        policy.selective, policy.recomputed_layers}];
+  if (stages.empty()) stages = Stage::All(request_.graph, part_, layout);
+  return stages;
 }
 
-Bytes Search::StateOf(const Layout& layout) const {
-  return BytesIn(TrainingState::Measure(request_.backend, request_.graph.parameters, layout));
+Bytes Search::StateOf(const Layout& layout) {
+  return MostOf(Compiled(layout), [&](const Stage& stage, Arenas& arenas) {
+    arenas =
+        TrainingState::Measure(request_.backend, request_.graph.parameters, stage.sets, layout);
+  });
 }
 
 Bytes Search::WorkspaceOf(const Layout& layout) {
   const auto [entry, is_new] =
       workspaces_.try_emplace({layout.precision.activations, layout.tokens});
   if (!is_new) return entry->second;
-  Arenas arenas;
-  const Workspace workspace(request_.backend, arenas, request_.graph, ProgramsOf(layout).training,
-                            layout);
-  const MicroBatchLoader loader(request_.backend, arenas.device, workspace.limits(),
-                                request_.graph.batch);
-  return entry->second = BytesIn(arenas);
+  Backend& backend = request_.backend;
+  return entry->second = MostOf(Compiled(layout), [&](const Stage& stage, Arenas& arenas) {
+           const Workspace workspace(backend, arenas, stage, layout);
+           const StageMessages messages(arenas, stage, layout, backend.device());
+           for (int slot = 0; slot < stage.in_flight; ++slot)
+             LoaderFor(backend, arenas, stage, workspace);
+         });
 }
 
 Bytes Search::ActivationsOf(const Layout& layout) {
@@ -173,24 +195,25 @@ Bytes Search::ActivationsOf(const Layout& layout) {
   const auto [entry, is_new] = activations_.try_emplace(
       {precision.activations, precision.fp8, layout.tokens, layout.activations});
   if (!is_new) return entry->second;
-  Arenas arenas;
-  const ActivationMemory unbacked(arenas, ProgramsOf(layout),
-                                  CapacityOf(request_.graph, layout, request_.backend.device()),
-                                  layout.activations);
-  return entry->second = BytesIn(arenas);
+  return entry->second = MostOf(Compiled(layout), [&](const Stage& stage, Arenas& arenas) {
+           const ActivationMemory unbacked(arenas, stage,
+                                           stage.RowsFor(layout.tokens, request_.backend.device()),
+                                           layout.activations);
+         });
 }
 
 Layout Search::Offloading(Layout layout, Tier tier, const Bytes& others) {
   if (tier == Tier::kDevice) return layout;
   MemoryPolicy& plan = layout.activations;
   plan.to_disk = tier == Tier::kDisk;
-  const Program& program = ProgramsOf(layout).training;
+  const Stage& last = Compiled(layout).back();
+  const Program& program = last.chunks.back().training;
   const std::vector<Ring::Item> kept =
-      SavedItems(program, CapacityOf(request_.graph, layout, request_.backend.device()));
+      SavedItems(program, last.RowsFor(layout.tokens, request_.backend.device()));
   const Bytes spare = budget_.Spare(others);
-  const int64_t available =
-      (plan.to_disk ? spare.disk : spare.host) - std::ssize(kept) * DeviceFile::kAlignment;
-  const int64_t hidden = cost_.HiddenOffloadBytes(program.cost, layout);
+  const int64_t available = (plan.to_disk ? spare.disk : spare.host) / MostSlots() -
+                            std::ssize(kept) * DeviceFile::kAlignment;
+  const int64_t hidden = cost_.stage(0).HiddenOffloadBytes(program, layout);
   plan.offload_saving = Ring::SavingThatMoves(kept, std::min(hidden, available));
   if (IsAuto(spec_.memory().offload().activations())) return layout;
   // What was asked for by name saves a layer at least, hidden or not.
@@ -209,7 +232,8 @@ Layout Search::OffloadingTheRest(Layout layout, Tier tier, const Bytes& others) 
   const int64_t lacking = (tier == Tier::kDisk ? budget_.DiskReserve() : 0) -
                           budget_.Spare(others + ActivationsOf(layout)).device;
   layout = Offloading(layout, tier, others);
-  layout.activations.offload_saving = std::max(layout.activations.offload_saving, lacking);
+  layout.activations.offload_saving =
+      std::max(layout.activations.offload_saving, DivideUp(lacking, MostSlots()));
   return layout;
 }
 
@@ -248,13 +272,12 @@ Candidate Search::Judge(Layout layout, const Size& size, const Bytes& others) {
       !layout.offload.weights && !Dequantizes(layout.precision)) {
     layout.transposed_layers = cost_.TransposedLayers(spare.device);
   }
+  const std::vector<Stage>& stages = Compiled(layout);
+  layout.prediction = cost_.Predict(stages, layout, size.micro_batches);
   return {
-      layout,
-      size.micro_batches,
-      cost_.Seconds(ProgramsOf(layout).training.cost, layout, size.micro_batches),
-      memory_share,
+      layout, size.micro_batches, memory_share,
       AccumulationError(layout.precision.gradients, size.micro_batches) > kMostAccumulationError,
-      CrossingsBetweenNodes(layout.sharding, layout.mesh, size.micro_batches)};
+      CrossingsBetweenNodes(layout.sharding, stages.front().sets.front().mesh, size.micro_batches)};
 }
 
 // While a pass waits for copies, recomputing another layer takes no time.

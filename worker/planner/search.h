@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "worker/engine/activation_memory.h"
+#include "worker/parallel/schedule.h"
 #include "worker/planner/budget.h"
 #include "worker/planner/step_cost.h"
 
@@ -15,17 +16,19 @@ struct Candidate {
   Layout layout;
   // On each rank.
   int64_t micro_batches = 0;
-  double seconds = 0;
   // Of the device memory that it may use.
   double memory_share = 0;
   bool loses_gradient = false;
   int64_t crossings = 0;
 };
 
-// Goes through the micro-batches, recompute and offload that a spec allows.
+// Goes through the micro-batches, recompute and offload that a spec allows, for one split of the
+// model. Where stages differ, it goes by the one that needs most of each thing.
 class Search {
  public:
-  Search(const v1::JobSpec& spec, const PlanRequest& request);
+  // `part` is the first rank's.
+  Search(const v1::JobSpec& spec, const PlanRequest& request,
+         std::shared_ptr<const ModelPart> part);
 
   // Of those that fit.
   std::optional<Candidate> Fastest(const Precision& precision, const Sharding& sharding);
@@ -40,6 +43,7 @@ class Search {
   };
 
   int ranks() const { return request_.fleet.mesh.ranks(); }
+  int MostSlots() const { return PipelineSchedule::MostInFlight(parallelism_, 0); }
   int64_t LargestTokens() const;
   int64_t SmallestTokens() const;
   const std::vector<Size>& Sizes();
@@ -49,10 +53,10 @@ class Search {
   Layout Plain(const Precision& precision, const Sharding& sharding, const Offload& offload,
                int64_t tokens) const;
 
-  const Programs& ProgramsOf(const Layout& layout);
+  const std::vector<Stage>& Compiled(const Layout& layout);
 
   // A layout's bytes are the sum of three, each of which few of its settings decide.
-  Bytes StateOf(const Layout& layout) const;
+  Bytes StateOf(const Layout& layout);
   Bytes WorkspaceOf(const Layout& layout);
   Bytes ActivationsOf(const Layout& layout);
 
@@ -68,16 +72,24 @@ class Search {
 
   const v1::JobSpec& spec_;
   const PlanRequest& request_;
+  std::shared_ptr<const ModelPart> part_;
+  const Parallelism& parallelism_ = part_->chunks.front().parallelism;
+  std::map<std::tuple<DType, bool, bool, int>, std::vector<Stage>> stages_;
   Budget budget_;
   std::vector<Size> sizes_;
   StepCost cost_;
-  std::map<std::tuple<DType, bool, bool, int>, Programs> programs_;
   std::map<std::pair<DType, int64_t>, Bytes> workspaces_;
   std::map<std::tuple<DType, bool, int64_t, MemoryPolicy>, Bytes> activations_;
 };
 
-// How many micro-batches of this capacity each rank runs in a typical step.
-int64_t MicroBatchCount(const PlanRequest& request, int64_t tokens);
+// The first rank's part of the model. Refuses a split that the model or the device does not allow.
+absl::StatusOr<std::shared_ptr<const ModelPart>> FirstPart(const PlanRequest& request,
+                                                           const Parallelism& parallelism);
+// Those of a layout that a search has found.
+std::vector<Stage> StagesOf(const PlanRequest& request, const Layout& layout);
+
+// How many micro-batches each rank runs in a typical step.
+int64_t MicroBatchCount(const PlanRequest& request, const Layout& layout);
 
 // The relative error that summing this many micro-batches in the format is expected to leave.
 double AccumulationError(DType gradients, int64_t micro_batches);

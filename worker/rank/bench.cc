@@ -2,6 +2,7 @@
 
 #include "kernels/device/profiler.h"
 #include "worker/job/reference_pass.h"
+#include "worker/planner/parallel_choices.h"
 
 namespace octet {
 namespace {
@@ -53,6 +54,7 @@ absl::StatusOr<v1::Bench> RunBench(Inputs inputs, const v1::BenchTask& task, Bac
   v1::Bench bench;
   absl::Status first_refusal;
   int refusals = 0;
+  RecordParallelism({}, inputs.spec);
   // These two go with their own `precision.compute` alone.
   if (const std::string& base = inputs.spec.adapter().base(); base == "fp32" || base == "fp16")
     inputs.spec.mutable_adapter()->set_base("bf16");

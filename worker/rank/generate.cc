@@ -7,6 +7,7 @@
 #include "worker/chat/chat_encoder.h"
 #include "worker/checkpoint/model_files.h"
 #include "worker/data/sampling/synthetic.h"
+#include "worker/planner/parallel_choices.h"
 #include "worker/rank/results.h"
 #include "worker/rank/trained_model.h"
 
@@ -25,12 +26,13 @@ absl::StatusOr<std::vector<int32_t>> EncodePrompt(const v1::GenerateTask& task,
   return encoder.EncodePrompt(chat, tokenizer);
 }
 
-// Plans the memory for a sample of `tokens`.
+// Plans the memory for a sample of `tokens`, whose logits each rank has whole.
 void MakeRoomFor(int32_t tokens, Inputs& inputs) {
   inputs.data.eval = std::make_unique<SyntheticDataset>(1, tokens, inputs.config.vocab_size, 0);
   v1::JobSpec& spec = inputs.spec;
   spec.mutable_data()->set_seq_len(std::max(spec.data().seq_len(), tokens));
   spec.mutable_training()->clear_micro_batch_tokens();
+  RecordParallelism({}, spec);
 }
 
 // `uniform` is from 0 to 1, and picks from the softmax of the logits over the temperature.

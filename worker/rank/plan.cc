@@ -3,16 +3,17 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "common/spec/meaning.h"
 #include "common/spec/size.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/device/cuda_plugin.h"
 #include "worker/data/step_plan.h"
-#include "worker/distributed/traffic.h"
 #include "worker/engine/engine.h"
 #include "worker/graph/listing.h"
 #include "worker/job/inputs.h"
 #include "worker/planner/cards.h"
+#include "worker/planner/measured_rates.h"
 #include "worker/planner/planner.h"
 #include "worker/planner/refusal.h"
 #include "worker/planner/search.h"
@@ -58,6 +59,8 @@ Fleet FleetOf(const v1::JobSpec& spec, const v1::PlanTask& task, const Hardware&
   std::vector<std::string> nodes(task.ranks() > 0 ? task.ranks() : is_one_card ? 1 : per_node);
   for (size_t rank = 0; rank < nodes.size(); ++rank) nodes[rank] = absl::StrCat(rank / per_node);
   Fleet fleet = {MeshOf(nodes)};
+  if (task.link_bits_per_second() > 0)
+    fleet.link_bytes_per_second = task.link_bits_per_second() / 8;
   if (!hardware.card) fleet.free_bytes = backend.device().free_bytes / fleet.mesh.host_ranks;
   if (!task.gpu().empty()) {
     // Well above the spec's limit, which then is what binds.
@@ -94,23 +97,62 @@ Parts DiskParts(const v1::JobSpec& spec, const ParameterTable& table, const Layo
 }
 
 // A rank's state for the layers, for each value of their matrices.
-double BytesPerParameter(const PlanRequest& request, const Layout& layout) {
-  ParameterTable layers = {.adapter_scale = request.graph.parameters.adapter_scale};
+double BytesPerParameter(const PlanRequest& request, const Stage& stage, const Layout& layout) {
+  const ParameterTable& table = request.graph.parameters;
+  const auto is_outside = [&](const Parameter& parameter) {
+    return parameter.layer < 0 || parameter.layer == request.graph.forward.layers;
+  };
   double values = 0;
-  for (const Parameter& parameter : request.graph.parameters.all) {
-    if (parameter.layer < 0 || parameter.layer == request.graph.forward.layers) continue;
-    layers.all.push_back(parameter);
-    values += parameter.is_replicated() ? 0 : parameter.size();
-  }
-  const Bytes bytes = BytesOf(TrainingState::Measure(request.backend, layers, layout),
+  for (const Parameter& parameter : table.all)
+    values += is_outside(parameter) || parameter.is_replicated() ? 0 : parameter.size();
+  std::vector<ReplicaSet> sets = stage.sets;
+  for (ReplicaSet& set : sets)
+    std::erase_if(set.members,
+                  [&](const auto& member) { return is_outside(table.all[member.id]); });
+  const Bytes bytes = BytesOf(TrainingState::Measure(request.backend, table, sets, layout),
                               {kWeightsPart, kGradientsPart, kMomentsPart});
   return static_cast<double>(bytes.device + bytes.host) / values;
 }
 
-void DescribeProgram(const Layout& layout, const PlanRequest& request, bool list_ops,
-                     v1::Plan& plan) {
+void ListOps(std::span<const Stage> stages, const Layout& layout, const DeviceInfo& device,
+             v1::Plan& plan) {
+  for (int chunk = 0; chunk < layout.parallelism.chunks; ++chunk) {
+    for (const Stage& stage : stages) {
+      if (stages.size() > 1)
+        plan.add_ops(absl::StrCat("stage ", stage.place.index(Dimension::kPipeline)));
+      const Program& program = stage.chunks[chunk].training;
+      const BufferPlan buffers = PlanBuffers(program, stage.RowsFor(layout.tokens, device),
+                                             layout.activations.offload_saving);
+      for (const std::string& line : ListProgram(program, buffers, stage.graph.parameters))
+        plan.add_ops(line);
+    }
+  }
+}
+
+void DescribeTime(const Layout& layout, const v1::JobSpec& spec, const PlanRequest& request,
+                  v1::Plan& plan) {
+  const Prediction& prediction = layout.prediction;
+  plan.set_seconds_per_step(prediction.seconds);
+  plan.set_seconds(prediction.seconds * plan.total_steps());
+  plan.set_network_share(prediction.network_seconds / prediction.seconds);
+  plan.set_bubble_share(prediction.bubble_seconds / prediction.seconds);
+  if (layout.mesh.nodes > 1) plan.set_link_bits_per_second(8 * request.fleet.LinkBytesPerSecond());
+  if (layout.mesh.ranks() == 1) return;
+  std::string reason = absl::StrCat(Describe(layout), ": ", ExplainLayout(layout, spec, request));
+  if (!request.backend.device().is_gpu()) return plan.set_layout_reason(reason);
+  if (const std::optional<Layout> faster = FasterSplit(layout, spec, request)) {
+    absl::StrAppendFormat(&reason,
+                          "; %s is expected to take %.3g s a step, but on GPUs only the spec can "
+                          "choose that",
+                          Describe(*faster), faster->prediction.seconds);
+  }
+  plan.set_layout_reason(reason);
+}
+
+void DescribeProgram(const Layout& layout, const PlanRequest& request, v1::Plan& plan) {
   const ParameterTable& table = request.graph.parameters;
-  const Program program = CompileTraining(request.graph, layout.precision, layout.activations);
+  const Program program =
+      CompileTraining(request.graph.forward, layout.precision, layout.activations);
   plan.set_flops_per_step(
       program.cost.ModelFlops(StepShapeOf(request.workload.dataset, request.workload.samples)));
   for (const Parameter& parameter : table.all) {
@@ -120,15 +162,10 @@ void DescribeProgram(const Layout& layout, const PlanRequest& request, bool list
     }
   }
   if (layout.precision.has_fp8_head()) plan.add_fp8_products("head");
-  if (!list_ops) return;
-  const BufferPlan buffers =
-      PlanBuffers(program, CapacityOf(request.graph, layout, request.backend.device()),
-                  layout.activations.offload_saving);
-  for (const std::string& line : ListProgram(program, buffers, table)) plan.add_ops(line);
 }
 
-void Describe(const Layout& layout, const v1::JobSpec& spec, const PlanRequest& request,
-              v1::Plan& plan) {
+void DescribeNeeds(std::span<const Stage> stages, const Layout& layout, const v1::JobSpec& spec,
+                   const PlanRequest& request, v1::Plan& plan) {
   const DeviceMesh& mesh = layout.mesh;
   *plan.mutable_spec() = spec;
   RecordLayout(layout, *plan.mutable_spec());
@@ -138,8 +175,8 @@ void Describe(const Layout& layout, const v1::JobSpec& spec, const PlanRequest& 
   plan.set_device_name(request.backend.device().name);
   plan.set_nodes(mesh.nodes);
 
-  const Budget budget(spec, request);
-  const Footprint needs = budget.Measure(layout);
+  const Budget budget(spec, request, stages.front().part.get());
+  const Footprint needs = budget.Measure(stages, layout);
   plan.set_device_bytes(AddParts(needs.device, 1, *plan.mutable_device_parts()));
   plan.set_host_bytes(AddParts(needs.host, mesh.host_ranks, *plan.mutable_host_parts()));
   plan.set_disk_bytes(AddParts(DiskParts(spec, request.graph.parameters, layout, needs.disk), 1,
@@ -149,13 +186,17 @@ void Describe(const Layout& layout, const v1::JobSpec& spec, const PlanRequest& 
   plan.set_recomputed_layers(layout.activations.recomputed_layers);
   plan.set_offloaded_activation_bytes(
       needs.disk + (needs.host.contains(kActivationsPart) ? needs.host.at(kActivationsPart) : 0));
-  plan.set_bytes_per_parameter(BytesPerParameter(request, layout));
+  plan.set_bytes_per_parameter(BytesPerParameter(request, stages.front(), layout));
 
-  plan.set_micro_batches(MicroBatchCount(request, layout.tokens));
-  const auto traffic = StepTraffic(
-      {request.graph.parameters, layout.precision, layout.sharding, mesh, 0}, plan.micro_batches());
-  plan.set_intra_node_bytes(traffic[0]);
-  plan.set_inter_node_bytes(traffic[1]);
+  plan.set_micro_batches(MicroBatchCount(request, layout));
+  const StepCost cost(request, *stages.front().part, layout.parallelism,
+                      StepShapeOf(request.workload.dataset, request.workload.samples));
+  for (int index = 0; index < std::ssize(stages); ++index) {
+    const auto [inside, between] =
+        cost.stage(index).Traffic(stages[index], layout, plan.micro_batches());
+    plan.set_intra_node_bytes(std::max(plan.intra_node_bytes(), inside));
+    plan.set_inter_node_bytes(std::max(plan.inter_node_bytes(), between));
+  }
   if (!plan.fits()) return;
   for (const std::string& warning : WarningsAbout(layout, spec, request))
     plan.add_warnings(warning);
@@ -174,7 +215,7 @@ absl::StatusOr<v1::Plan> MakePlan(const v1::JobSpec& spec, const v1::PlanTask& t
   OCTET_ASSIGN_OR_RETURN(Inputs inputs, LoadInputs(weightless, threads, progress));
   *inputs.spec.mutable_model() = spec.model();
 
-  const std::unique_ptr<Backend> cpu = MakeCpuBackend(1);
+  const std::unique_ptr<Backend> cpu = MakeCpuBackend(threads);
   ImaginedGpu gpu(*cpu, hardware.card.value_or(DeviceInfo{}));
   Backend& backend = hardware.card ? gpu : *cpu;
   StepPlan steps(*inputs.data.train, inputs.spec);
@@ -182,6 +223,9 @@ absl::StatusOr<v1::Plan> MakePlan(const v1::JobSpec& spec, const v1::PlanTask& t
   PlanRequest request = {inputs.config, inputs.graph, WorkloadOf(inputs, steps, first_step),
                          backend, FleetOf(spec, task, hardware, backend)};
   OCTET_ASSIGN_OR_RETURN(request.fleet.disk, DiskFactsFor(spec));
+  if (!hardware.card) {
+    OCTET_ASSIGN_OR_RETURN(request.fleet.cpu_rates, MeasureCpu(*cpu));
+  }
 
   const absl::StatusOr<Layout> layout = PlanLayout(inputs.spec, request);
   if (!layout.ok() && !absl::IsResourceExhausted(layout.status())) return layout.status();
@@ -192,8 +236,11 @@ absl::StatusOr<v1::Plan> MakePlan(const v1::JobSpec& spec, const v1::PlanTask& t
   plan.set_fits(layout.ok());
   plan.set_problem(std::string(layout.status().message()));
   const Layout shown = layout.ok() ? *layout : LeanestLayout(inputs.spec, request);
-  Describe(shown, inputs.spec, request, plan);
-  DescribeProgram(shown, request, task.list_ops(), plan);
+  const std::vector<Stage> stages = StagesOf(request, shown);
+  DescribeNeeds(stages, shown, inputs.spec, request, plan);
+  DescribeProgram(shown, request, plan);
+  if (layout.ok()) DescribeTime(shown, inputs.spec, request, plan);
+  if (task.list_ops()) ListOps(stages, shown, backend.device(), plan);
   return plan;
 }
 

@@ -29,7 +29,7 @@ class Stored : public ::testing::Test {
     for (const StateKind kind : kStateKinds) {
       const DType format = kFormats[static_cast<size_t>(kind)];
       const Shard whole = {{codes_.data(), format, 1, kSize, scales_.data()}};
-      file.Add(parameter_, kind, whole.Within(begin, end));
+      file.Add(PiecePrefix(manifest_.parameters.front(), kind, 0), whole.Within(begin, end));
     }
     return file;
   }
@@ -60,7 +60,7 @@ TEST_F(Stored, CodesAndScalesComeBackAsTheyWereUnderAnotherSplit) {
   ASSERT_OK_AND_ASSIGN(const auto checkpoint, Save({{512, 640}, {0, 512}, {640, 640}}));
   std::vector<uint8_t> codes(kSize - 256);
   std::vector<float> scales(2);
-  checkpoint.Load(*backend_, parameter_, StateKind::kFirstMoment,
+  checkpoint.Load(*backend_, parameter_, StateKind::kFirstMoment, Slice::Whole(10, 64),
                   {{codes.data(), DType::kSquare8, 1, kSize - 256, scales.data()}, 256});
   EXPECT_EQ(codes, std::vector(codes_.begin() + 256, codes_.end()));
   EXPECT_THAT(scales, ElementsAre(3, 0.125));
@@ -74,7 +74,7 @@ TEST_F(Stored, CodesAndScalesComeBackAsTheyWereUnderAnotherSplit) {
 TEST_F(Stored, AnotherFormatGetsEachCodesValueTimesItsScale) {
   ASSERT_OK_AND_ASSIGN(const auto checkpoint, Save({{0, 256}, {256, 640}}));
   std::vector<float> values(kSize);
-  checkpoint.Load(*backend_, parameter_, StateKind::kFirstMoment,
+  checkpoint.Load(*backend_, parameter_, StateKind::kFirstMoment, Slice::Whole(10, 64),
                   {{values.data(), DType::kF32, 1, kSize}});
   for (int64_t i = 0; i < kSize; ++i) {
     ASSERT_EQ(values[i], codes_[i] * codes_[i] * scales_[i / 256]) << i;

@@ -333,7 +333,7 @@ TEST(Shares, RanksGetEqualCountsOfMicroBatchesAndEachSampleGoesToOne) {
     for (int rank = 0; rank < ranks; ++rank) {
       const auto share = ShareOf(rank, samples, samples.All(), layout);
       EXPECT_EQ(share.size(), ShareOf(0, samples, samples.All(), layout).size());
-      for (const std::vector<int64_t>& members : share) {
+      for (const auto& [members, most_tokens] : share) {
         dealt.insert(dealt.end(), members.begin(), members.end());
         for (const int64_t sample : members) tokens[rank] += samples.Length(sample);
       }

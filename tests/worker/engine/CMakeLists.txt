@@ -4,6 +4,6 @@ octet_library(octet_test_rig
 target_compile_options(octet_test_rig PRIVATE -O0)
 
 octet_test(engine_test
-  SOURCES adapter_test.cc engine_test.cc executor_test.cc freeze_test.cc loss_scale_test.cc
+  SOURCES adapter_test.cc engine_test.cc freeze_test.cc loss_scale_test.cc
           micro_batch_test.cc narrow_state_test.cc offload_test.cc
   DEPS octet_test_rig)

@@ -134,7 +134,7 @@ TEST(Adapters, ABaseIsHeldOnceInItsOwnFormat) {
                       std::to_string(layers));
     const Graph graph =
         Trace(config, {.adapter = {1, 1, false, 0, {"layers.0.mlp.up_proj"}}}).value();
-    return TrainingState::Measure(Cpu(), graph.parameters, Holding(16, precision)).device.used();
+    return StateBytesOf(graph.parameters, Holding(16, precision));
   };
   const double values = 1024 * (64 + 32 + 32 + 64 + 3 * 4096);
   const auto each = [&](const Precision& precision) {

@@ -50,9 +50,7 @@ TEST(Freeze, APatternThatMatchesNothingOrAllIsRefused) {
 TEST(Freeze, AFrozenMatrixTakesTwoBytesAValueAndAFrozenVectorFour) {
   const Graph graph = Trace(GoldenConfig("qwen2"), {{"layers.0"}}).value();
   const Layout layout = Holding(16, Bf16());
-  const auto bytes = [&](const ParameterTable& table) {
-    return TrainingState::Measure(Cpu(), table, layout).device.used();
-  };
+  const auto bytes = [&](const ParameterTable& table) { return StateBytesOf(table, layout); };
   // Trained, they take a master, a working copy, a gradient and two moments, and a vector no copy.
   const int64_t matrices = 64 * (128 + 64 + 128 + 64);
   const int64_t vectors = 64 + 128 + 64;

@@ -102,7 +102,13 @@ Layout Holding(int64_t tokens, const Precision& precision) {
 }
 
 int64_t PlannedBytes(Backend& backend, const ModelConfig& config, const Layout& layout) {
-  return Engine::Measure(backend, Trace(config).value(), layout).device.used();
+  const Graph graph = Trace(config).value();
+  return Engine::Measure(backend, Stage::Of(graph, layout, 0).value(), layout).device.used();
+}
+
+int64_t StateBytesOf(const ParameterTable& table, const Layout& layout) {
+  return TrainingState::Measure(Cpu(), table, {{ReplicaSet::OfAll(table, {}, 0)}}, layout)
+      .device.used();
 }
 
 double RelativeDistance(const std::vector<float>& actual, const std::vector<float>& expected) {

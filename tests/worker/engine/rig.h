@@ -51,6 +51,8 @@ std::vector<std::string> Architectures(const Backend& backend = Cpu());
 Layout Holding(int64_t tokens, const Precision& precision = {});
 // What an engine would allocate on the device.
 int64_t PlannedBytes(Backend& backend, const ModelConfig& config, const Layout& layout);
+// The same for the weights, gradients and moments alone.
+int64_t StateBytesOf(const ParameterTable& table, const Layout& layout);
 double RelativeDistance(const std::vector<float>& actual, const std::vector<float>& expected);
 
 // A family with five layers.

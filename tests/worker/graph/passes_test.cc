@@ -27,7 +27,7 @@ std::vector<std::string> OpsIn(const Program& program, int layer, Phase phase) {
 
 Program Compiled(const ModelConfig& config, const Precision& precision,
                  const MemoryPolicy& policy = {}, const std::vector<std::string>& freeze = {}) {
-  return CompileTraining(Trace(config, {freeze}).value(), precision, policy);
+  return CompileTraining(Trace(config, {freeze})->forward, precision, policy);
 }
 
 int64_t SavedBytesOfAToken(const Program& program, int layer) {
@@ -58,13 +58,13 @@ TEST(Passes, AGemmKeepsItsGatesOnlyIfBackwardReadsThem) {
   };
   EXPECT_TRUE(keeps(Compiled(Deep("qwen2"), Bf16())));
   EXPECT_FALSE(keeps(Compiled(Deep("qwen2"), Bf16(), {.recomputed_layers = 5})));
-  EXPECT_FALSE(keeps(CompileEvaluation(Trace(Deep("qwen2")).value(), Bf16())));
+  EXPECT_FALSE(keeps(CompileEvaluation(Trace(Deep("qwen2"))->forward, Bf16())));
 }
 
 TEST(Passes, AdaptersAddInsideTheGemmsOfTheirBase) {
   const auto backward = [](double dropout) {
     const TrainingOptions options = {.adapter = {4, 4, false, dropout, {"all-linear"}}};
-    const Program program = CompileTraining(Trace(Deep("qwen2"), options).value(), Fp8(), {});
+    const Program program = CompileTraining(Trace(Deep("qwen2"), options)->forward, Fp8(), {});
     EXPECT_EQ(std::ranges::count(OpsIn(program, 1, Phase::kForward), "lora B"), 0);
     return OpsIn(program, 1, Phase::kBackward);
   };
@@ -156,7 +156,7 @@ TEST(Buffers, NoTwoTensorsThatAreAliveAtOnceShareAByte) {
 
 TEST(Listing, NamesParametersFormatsAndCopies) {
   const Graph graph = Trace(Deep("qwen2")).value();
-  const Program program = CompileTraining(graph, Fp8(), {.selective = true});
+  const Program program = CompileTraining(graph.forward, Fp8(), {.selective = true});
   const std::vector<std::string> lines =
       ListProgram(program, PlanBuffers(program, {16, 16, 16}, 1), graph.parameters);
   for (const char* text :

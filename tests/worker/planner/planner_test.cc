@@ -11,7 +11,7 @@
 #include "worker/data/sampling/synthetic.h"
 #include "worker/planner/budget.h"
 #include "worker/planner/cards.h"
-#include "worker/planner/step_cost.h"
+#include "worker/planner/search.h"
 
 namespace octet::testing {
 namespace {
@@ -56,7 +56,9 @@ absl::StatusOr<Layout> Plan(const ModelConfig& config, const DeviceInfo& device,
                                has_begun};
   auto layout = PlanLayout(spec, request);
   if (layout.ok()) {
-    const Footprint needs = Budget(spec, request).Measure(*layout);
+    const std::vector<Stage> stages = StagesOf(request, *layout);
+    const Footprint needs =
+        Budget(spec, request, stages.front().part.get()).Measure(stages, *layout);
     EXPECT_LE(Sum(needs.device),
               ParseSize(spec.memory().limit()).value_or(device.free_bytes + kContextBytes));
     EXPECT_LE(Sum(needs.host) * mesh.host_ranks,
@@ -121,9 +123,10 @@ TEST(Planner, TimeFollowsTheCardsRatesAndTheLinksBetweenRanks) {
   const Samples samples = Samples::Random({2}, 100);
   const auto seconds = [&](const char* card, int64_t tokens, const DeviceMesh& mesh) {
     ImaginedGpu backend(Cpu(), CardNamed(card).value());
-    const PlanRequest request = {config, graph, {samples}, backend};
+    const PlanRequest request = {config, graph, {samples}, backend, {mesh}};
     const Layout layout = {.precision = Bf16(), .mesh = mesh};
-    return StepCost(request, {tokens}).Seconds(CompileTraining(graph, Bf16(), {}).cost, layout, 1);
+    const Stage stage = Stage::Of(graph, layout, 0).value();
+    return StepCost(request, *stage.part, {}, {tokens}).Predict({&stage, 1}, layout, 1).seconds;
   };
   // Large GEMMs go by the data sheets' 989 and 312 TFLOP/s, and the rest by memory.
   EXPECT_NEAR(seconds("a100-80gb", 1 << 20, {}) / seconds("h100-80gb", 1 << 20, {}), 3.1, 0.15);
@@ -131,6 +134,38 @@ TEST(Planner, TimeFollowsTheCardsRatesAndTheLinksBetweenRanks) {
   const double network = 2.0 * graph.parameters.Count() / 25e9;
   EXPECT_LT(seconds("h100-80gb", 16, {}), network / 2);
   EXPECT_GT(seconds("h100-80gb", 16, {1, 2}), network);
+}
+
+TEST(Planner, OnGpusAutoSplitsOnlyAModelThatWouldNotFit) {
+  const ModelConfig config = Model(4096, 14336, 8);
+  EXPECT_EQ(Plan(config, kH100, "", 32, {4, 2}).value().parallelism, Parallelism{});
+  // Without sharding or offload, each rank would hold 1.9 billion parameters in 16 bytes.
+  const std::string tight = R"(sharding { strategy: "no_shard" }
+      precision { weights: "fp32" gradients: "fp32" moments: "fp32" }
+      memory { limit: "20GiB" offload { optimizer: "none" weights: "none" } })";
+  ASSERT_OK_AND_ASSIGN(const Layout split, Plan(config, kH100, tight, 32, {4, 2}));
+  EXPECT_GE(split.parallelism.tensor * split.parallelism.pipeline, 2);
+  EXPECT_LE(split.parallelism.tensor, 4);
+}
+
+TEST(Planner, APipelinesBubbleShrinksWithMoreMicroBatches) {
+  const auto bubble = [](int samples) {
+    const Prediction prediction =
+        Plan(Model(4096, 14336, 32), kH100,
+             "sharding { pipeline: 4 pipeline_chunks: 1 } training { micro_batch_tokens: 2048 }",
+             samples, {4, 1})
+            .value()
+            .prediction;
+    return prediction.bubble_seconds / prediction.seconds;
+  };
+  // 3 / (m + 3), less the optimizer's share of the step.
+  EXPECT_NEAR(bubble(13), 3.0 / 16, 0.02);
+  EXPECT_NEAR(bubble(61), 3.0 / 64, 0.01);
+}
+
+TEST(Planner, ASliceThatAGpuCannotMultiplyIsRefusedByName) {
+  EXPECT_REFUSED(Plan(Model(1024, 64, 2), kH100, "sharding { tensor: 8 }", 32, {8, 1}),
+                 "sharding.tensor is 8", "down_proj", "multiples of 16");
 }
 
 TEST(Planner, AutoTakesFp8ForWideModelsOnly) {

@@ -1,0 +1,82 @@
+#!/usr/bin/env python3
+"""Compare predicted and measured steps of CPU jobs on slow links. Needs root, `ip` and `tc`.
+
+    layouts.py [--bin build/bin] [--megabits 100 1000]
+
+Two workers of one rank each train a small Llama under each way to use two ranks, and under `auto`.
+Times need two idle cores. Exits 1 if a prediction is off by over 25%, or if `auto` is over 10%
+slower than the best of the others.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from namespace_cluster import Cluster, cluster
+from sharding import Spec, job_spec, report, step_seconds
+
+WHOLE = {"tensor": 1, "context": 1, "pipeline": 1}
+LAYOUTS: dict[str, Spec] = {"data": WHOLE} | {name: WHOLE | {name: 2} for name in WHOLE}
+LAYOUTS |= {"auto": dict.fromkeys(WHOLE, "auto")}
+
+
+def predicted_seconds(nodes: Cluster, spec: Spec, megabits: int) -> float:
+    path = nodes.folder / "planned.json"
+    path.write_text(json.dumps(spec | {"output_dir": "unused"}))
+    plan = nodes.octet("plan", path, "--json", "--gpus-per-node=1", f"--link={megabits}Mbit")
+    return float(json.loads(plan)["seconds_per_step"])
+
+
+def check(args: argparse.Namespace, folder: Path, megabits: int) -> bool:
+    held = []
+    seconds = {}
+    with cluster(args.bin, folder / str(megabits), megabits=megabits) as nodes:
+        for name, sharding in LAYOUTS.items():
+            spec = job_spec(
+                folder,
+                args.width,
+                args.layers,
+                ranks=2,
+                data={"seq_len": args.seq_len},
+                training={"steps": 4, "batch_samples": args.samples},
+                sharding=sharding,
+            )
+            predicted = predicted_seconds(nodes, spec, megabits)
+            job = nodes.train(spec)
+            seconds[name] = step_seconds(job)
+            chosen = job.status["plan"]["spec"]["sharding"]
+            splits = ", ".join(f"{key} {size}" for key, size in chosen.items() if size in (2, 4))
+            held.append(
+                report(
+                    abs(predicted / seconds[name] - 1) <= 0.25,
+                    f"{megabits} Mbit/s, {name} ({splits or 'not split'}): predicted "
+                    f"{predicted:.2f} s, measured {seconds[name]:.2f} s",
+                )
+            )
+    ratio = seconds.pop("auto") / min(seconds.values())
+    return report(ratio <= 1.1, f"{megabits} Mbit/s: auto takes {ratio:.2f} of the best") and all(
+        held
+    )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--bin", type=Path, default=Path("build/bin"), help="the folder of octet")
+    parser.add_argument("--megabits", type=int, nargs="+", default=[100, 1000])
+    parser.add_argument("--width", type=int, default=384)
+    parser.add_argument("--layers", type=int, default=4)
+    parser.add_argument("--seq-len", type=int, default=128)
+    parser.add_argument("--samples", type=int, default=12)
+    args = parser.parse_args()
+    args.bin = args.bin.resolve()
+    with tempfile.TemporaryDirectory() as scratch:
+        held = [check(args, Path(scratch), megabits) for megabits in args.megabits]
+    return 0 if all(held) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
