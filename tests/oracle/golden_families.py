@@ -52,7 +52,7 @@ QWEN3_5 = {
     "num_attention_heads": 2,
     "num_key_value_heads": 1,
     "head_dim": 24,
-    "rms_norm_eps": 1e-3,
+    "rms_norm_eps": 1e-2,
     "layer_types": ["linear_attention", "full_attention"],
     "linear_num_key_heads": 2,
     "linear_num_value_heads": 6,
