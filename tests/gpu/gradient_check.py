@@ -9,12 +9,15 @@ transformers 5 and torchao, and scratch space of six bytes a parameter. Exits 1 
 A sliding window or a LongRoPE threshold that no sample would pass is lowered until some do. With
 --lora-rank, which needs peft, the gradients are those of adapters on all linear layers. In a model
 with experts, the weights are drawn so that a token's id decides its experts by a wide margin.
+Each --split, such as `tensor=2,pipeline=2`, trains on --ranks ranks that share the GPU.
 """
 
 import argparse
 import gc
+import itertools
 import json
 import math
+import shutil
 import statistics
 import subprocess
 import sys
@@ -31,8 +34,24 @@ from safetensors import safe_open
 LIMIT = 2.0
 
 
+def train_split(job: Path, split: str, args: argparse.Namespace, folder: Path) -> Path:
+    """Returns a checkpoint whose first moments are the gradients. Its two steps are the same."""
+    settings = [f"sharding.{setting}" for setting in split.split(",")]
+    settings += [f"optimizer.{name}=0" for name in ("learning_rate", "beta1", "max_grad_norm")]
+    settings += ["precision.moments=fp32", "training.steps=2", f"resources.ranks={args.ranks}"]
+    command = [args.octet, "run", job, f"--test-ranks-per-gpu={args.ranks}"]
+    command += [f"--set={setting}" for setting in [*settings, f"output_dir={folder}"]]
+    subprocess.run(command, check=True)
+    return folder / "checkpoints/step-2"
+
+
 def run_octet(
-    variant: str, args: argparse.Namespace, scratch: Path, rows: list[Row], exact: Tensors
+    variant: str,
+    split: str,
+    args: argparse.Namespace,
+    scratch: Path,
+    rows: list[Row],
+    exact: Tensors,
 ) -> Errors | None:
     lengths = [len(row["input_ids"]) for row in rows]
     spec = {
@@ -56,17 +75,20 @@ def run_octet(
     job, output = scratch / f"{variant}.yaml", scratch / "gradients.safetensors"
     job.write_text(json.dumps(spec))
     try:
-        subprocess.run([args.bin.resolve() / "octet-gradients", job, output], check=True)
+        checkpoint = [train_split(job, split, args, scratch / "run")] if split else []
+        command = [args.bin.resolve() / "octet-gradients", job, output, *checkpoint]
+        subprocess.run(command, check=True)
         with safe_open(output, "pt", device=args.device) as ours:
             if differing := set(filter(has_gradient, ours.keys())) ^ set(exact):
                 print(f"{variant}: FAIL, tensors on one side only: {sorted(differing)[:5]}")
                 return None
             return errors_of(ours.get_tensor, exact)
     except subprocess.CalledProcessError as error:
-        print(f"{variant}: FAIL, octet-gradients ended with status {error.returncode}")
+        print(f"{variant}: FAIL, {Path(error.cmd[0]).name} ended with status {error.returncode}")
         return None
     finally:
         output.unlink(missing_ok=True)
+        shutil.rmtree(scratch / "run", ignore_errors=True)
 
 
 def report(variant: str, ours: Errors, peer: Errors) -> bool:
@@ -92,6 +114,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--lora-rank", type=int)
     parser.add_argument("--bin", type=Path, required=True, help="the folder of octet-gradients")
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    parser.add_argument("--split", nargs="+", default=[""], help="settings of `sharding`")
+    parser.add_argument("--ranks", type=int, default=2, help="for --split")
+    parser.add_argument("--octet", type=Path, default=Path("build/bin/octet"), help="for --split")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--tokens", type=int, default=4003, help="roughly, over all samples")
     parser.add_argument("--micro-batch-tokens", type=int, help="Octet's; default: the whole step")
@@ -113,14 +138,15 @@ def check_model(folder: Path, args: argparse.Namespace) -> list[str]:
         rows, exact, peers = run_peers(folder, args, scratch)
         gc.collect()
         torch.cuda.empty_cache()
-        for variant in args.variants:
+        for variant, split in itertools.product(args.variants, args.split):
+            name = f"{variant} {split}".strip()
             if peer_of(variant) not in peers:
                 print(f"{variant}: skipped, as torchao cannot run it at this vocabulary")
                 continue
-            print(f"[{time.monotonic() - started:.0f} s] running {variant}", flush=True)
-            ours = run_octet(variant, args, scratch, rows, exact)
-            if ours is None or not report(variant, ours, peers[peer_of(variant)]):
-                failed.append(f"{folder.name} in {variant}")
+            print(f"[{time.monotonic() - started:.0f} s] running {name}", flush=True)
+            ours = run_octet(variant, split, args, scratch, rows, exact)
+            if ours is None or not report(name, ours, peers[peer_of(variant)]):
+                failed.append(f"{folder.name} in {name}")
     return failed
 
 

@@ -162,7 +162,9 @@ def main() -> int:
     )
     parser.add_argument("--bin", type=Path, default=Path("build/bin"), help="the folder of octet")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
-    parser.add_argument("--only", nargs="+", choices=STRATEGIES + SPLITS, default=STRATEGIES + SPLITS)
+    parser.add_argument(
+        "--only", nargs="+", choices=STRATEGIES + SPLITS, default=STRATEGIES + SPLITS
+    )
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=list(FORMATS))
     parser.add_argument("--jobs", type=int, default=3, help="how many run at once")
     parser.add_argument("--timeout", type=int, default=80, help="seconds for each job")
