@@ -5,7 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "common/spec/parallelism.h"
+#include "server/elastic_ranks.h"
 
 namespace octet::server {
 namespace {
@@ -76,12 +76,11 @@ void NoteBrokenNodeSet(v1::JobRecord& record, const v1::Failure& failure, absl::
 
 Shares PackAvoidingBrokenSets(const v1::JobRecord& record, const Pool& pool, int min_ranks,
                               int ranks, absl::Time now) {
-  const v1::ShardingSpec& sharding = record.job().spec().sharding();
-  // A benchmark has one rank, whatever its spec splits.
-  const int multiple = std::gcd(RankMultiple(sharding), min_ranks);
+  const int tensor = std::max(record.job().spec().sharding().tensor(), 1);
   const auto pack = [&](const Pool& from) {
-    const int most = std::min(ranks, from.free_slots);
-    return Pack(from, most - most % multiple, std::gcd(std::max(sharding.tensor(), 1), multiple));
+    const int usable = UsableRanks(record.job(), min_ranks, std::min(ranks, from.free_slots));
+    // A benchmark has one rank, whatever its spec splits.
+    return Pack(from, usable, std::gcd(tensor, usable));
   };
   if (!Remembers(record, now)) return pack(pool);
   Pool rest = pool;

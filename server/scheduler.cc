@@ -5,9 +5,9 @@
 #include <optional>
 #include <tuple>
 
-#include "common/spec/parallelism.h"
 #include "common/task.h"
 #include "server/demand.h"
+#include "server/elastic_ranks.h"
 #include "server/fair_share.h"
 #include "server/preemption.h"
 #include "server/reachability.h"
@@ -169,9 +169,10 @@ class Round {
       return;
     }
     const int priority = job.spec().resources().priority();
-    int more = std::min({job.spec().resources().ranks() - job.placements_size(),
-                         Room(pool->second, priority), share.Room(gpu, priority)});
-    more -= more % RankMultiple(job.spec().sharding());
+    const int own = job.placements_size();
+    const int room = std::min({job.spec().resources().ranks() - own, Room(pool->second, priority),
+                               share.Room(gpu, priority)});
+    const int more = UsableRanks(job, job.spec().resources().min_ranks(), own + room) - own;
     if (more <= 0) return;
     claims_[&pool->second].balance -= more;
     share.Charge(gpu, more);

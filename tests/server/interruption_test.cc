@@ -176,6 +176,18 @@ TEST_F(Interrupting, ShrinksToTheNodesThatAreLeftAndGrowsWhenTheyReturn) {
   EXPECT_REFUSED(Try(Submitted{Spec("x", "resources { min_ranks: 2 }"), "", "x"}), "min_ranks");
 }
 
+TEST_F(Interrupting, GrowsOnlyToAMultipleOfTheSplitThatItChose) {
+  Connect("a", "cpu_slots: 4");
+  SubmitWith("job", "ranks: 12 min_ranks: 4");
+  Say("job", {"event { plan { total_steps: 100 spec { sharding { context: 4 } } } }"});
+  Connect("b", "cpu_slots: 3");
+  EXPECT_THAT(Orders(Pass(absl::Minutes(1))), IsEmpty());
+  Connect("c", "cpu_slots: 2");
+  Pass(absl::Minutes(1));
+  End("job", kStopped);
+  EXPECT_EQ(Nodes("job").size(), 8);
+}
+
 TEST_F(Interrupting, DoesNotGrowIntoSlotsThatAnEarlierJobWouldTakeFromIt) {
   Connect("n", "cpu_slots: 3");
   SubmitWith("first", "");
