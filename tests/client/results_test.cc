@@ -107,6 +107,23 @@ TEST_F(OctetResults, EachCheckpointOfAShardedRunIsAsTransformersFindsIt) {
                 "such as " + Path("out/checkpoints/step-32"));
 }
 
+TEST_F(OctetResults, AnAnswerNeedsNoRoomForTheJobsOwnSamples) {
+  const std::string model = testing::SourcePath("examples/tiny-llama");
+  scratch_.Write("long.txt", std::string(2000, 'a'));
+  const std::string job = scratch_.Write("long.yaml", "model: {path: " + model + R"(,
+  from_scratch: true, tokenizer: bytes}
+data: {train: [long.txt], seq_len: 512}
+training: {steps: 1}
+resources: {device: cpu}
+memory: {limit: 144MiB}
+output_dir: out)");
+  EXPECT_THAT(Invocation({"plan", job}).Finish().err, HasSubstr("does not fit"));
+  const Outcome answer =
+      Invocation({"generate", job, "--checkpoint=start", "--raw", "--prompt=a", "--max-tokens=2"})
+          .Finish();
+  EXPECT_EQ(answer.status, 0) << answer.err;
+}
+
 TEST_F(OctetResults, SamplingFollowsItsSeedAndAnAnswerEndsWithTheModelsPositions) {
   const auto sample = [&](const char* temperature, const char* seed) {
     return Answer("generate", {"--checkpoint", "start", "--prompt", "dog", "--raw", "--max-tokens",

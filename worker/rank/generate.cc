@@ -26,11 +26,13 @@ absl::StatusOr<std::vector<int32_t>> EncodePrompt(const v1::GenerateTask& task,
   return encoder.EncodePrompt(chat, tokenizer);
 }
 
-// Plans the memory for a sample of `tokens`, whose logits each rank has whole.
+// Plans the memory for one sample of `tokens`, whose logits each rank has whole. The job's own
+// samples may fit only a split model.
 void MakeRoomFor(int32_t tokens, Inputs& inputs) {
-  inputs.data.eval = std::make_unique<SyntheticDataset>(1, tokens, inputs.config.vocab_size, 0);
+  inputs.data.train = std::make_unique<SyntheticDataset>(1, tokens, inputs.config.vocab_size, 0);
+  inputs.data.eval.reset();
   v1::JobSpec& spec = inputs.spec;
-  spec.mutable_data()->set_seq_len(std::max(spec.data().seq_len(), tokens));
+  spec.mutable_data()->set_seq_len(tokens);
   spec.mutable_training()->clear_micro_batch_tokens();
   RecordParallelism({}, spec);
 }
