@@ -45,7 +45,7 @@ bool MeshPlace::SpansNodes(Dimension dimension) const {
 
 ReplicaSet MeshPlace::Replicas(Dimension dimension, std::span<const int> stages) const {
   const int stride = dimension == Dimension::kData ? 1 : size(dimension);
-  ReplicaSet set;
+  ReplicaSet set = {.spans_stages = stages.size() > 1};
   std::vector<std::string> nodes;
   for (const int stage : stages) {
     for (int place = rank_ % stride; place < stage_ranks(); place += stride) {

@@ -24,6 +24,8 @@ struct ReplicaSet {
   DeviceMesh mesh;
   int index = 0;
   std::vector<Member> members;
+  // As for an embedding that is tied to the head.
+  bool spans_stages = false;
 };
 
 // Where a rank is in each dimension. The ranks of a tensor group follow each other, then come the

@@ -34,7 +34,8 @@ std::deque<ShardedWeights> WeightsOf(Backend& backend, MeshGroups& groups, Arena
 TrainingState::TrainingState(Backend& backend, MeshGroups& groups, Arenas& arenas,
                              const ParameterTable& table, std::span<const ReplicaSet> sets,
                              const Layout& layout, const AdamWSettings& settings)
-    : homes_(HomesOf(table, sets)),
+    : own_sets_(std::ranges::count(sets, false, &ReplicaSet::spans_stages)),
+      homes_(HomesOf(table, sets)),
       sets_(WeightsOf(backend, groups, arenas, table, sets, layout)),
       optimizer_(backend, groups.world().timeline(), arenas, Targets(table),
                  layout.precision.moments, layout.offload.optimizer, settings) {}
@@ -103,9 +104,11 @@ void TrainingState::BeginStep(uint64_t key) {
   for (ShardedWeights& set : sets_) set.gradients().BeginStep(key);
 }
 
+// A sum with another stage waits for EndStep. Until then that stage needs this one's messages, and
+// a collective that waits for it may hold up the launch of the kernels that make them.
 void TrainingState::BeginMicroBatch(bool last, std::span<const ParameterId> order) {
   for (size_t set = 0; set < sets_.size(); ++set)
-    sets_[set].gradients().BeginMicroBatch(last, InSet(set, order));
+    sets_[set].gradients().BeginMicroBatch(last && set < own_sets_, InSet(set, order));
 }
 
 void TrainingState::EndStep() {

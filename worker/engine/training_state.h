@@ -61,6 +61,8 @@ class TrainingState final : public WeightSource {
   std::vector<ParameterId> InSet(size_t set, std::span<const ParameterId> ids) const;
   Depth DepthOf(const Home& home, bool unique) const;
 
+  // Those of `sets_` that are this stage's alone come first.
+  size_t own_sets_;
   std::vector<Home> homes_;
   std::deque<ShardedWeights> sets_;
   AdamW optimizer_;

@@ -16,7 +16,7 @@ OpLimits LimitsOf(const Stage& stage, const Layout& layout, const DeviceInfo& de
   limits.routers = static_cast<int>(stage.graph.expert_layers.size());
   limits.experts = stage.graph.forward.experts.count;
   const RowCounts rows = stage.RowsFor(layout.tokens, device);
-  limits.rows = std::max(rows.of(RowKind::kAllTokens), rows.of(RowKind::kExpertGroup));
+  limits.rows = rows.of(RowKind::kAllTokens);
   limits.samples = layout.samples;
   limits.sample_length = layout.longest_sample;
   limits.activations = layout.precision.activations;
