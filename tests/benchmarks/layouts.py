@@ -19,6 +19,8 @@ from sharding import Spec, job_spec, report, step_seconds
 
 WHOLE = {"tensor": 1, "context": 1, "pipeline": 1}
 LAYOUTS: dict[str, Spec] = {"data": WHOLE} | {name: WHOLE | {name: 2} for name in WHOLE}
+LAYOUTS["pipeline"] |= {"pipeline_chunks": 1}
+LAYOUTS["interleaved"] = LAYOUTS["pipeline"] | {"pipeline_chunks": 2}
 LAYOUTS |= {"auto": dict.fromkeys(WHOLE, "auto")}
 
 
@@ -40,7 +42,7 @@ def check(args: argparse.Namespace, folder: Path, megabits: int) -> bool:
                 args.layers,
                 ranks=2,
                 data={"seq_len": args.seq_len},
-                training={"steps": 4, "batch_samples": args.samples},
+                training={"steps": 6, "batch_samples": args.samples},
                 sharding=sharding,
             )
             predicted = predicted_seconds(nodes, spec, megabits)

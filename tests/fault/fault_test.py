@@ -98,7 +98,7 @@ class Resizing(Scenario):
         self.assertEqual(self.trains_on(job_id, "abcd")["restarts"], 1)
         self.assert_undisturbed(job_id, 1e-5, four)
 
-    def test_a_pipeline_of_tensor_groups_that_loses_a_node_goes_on_with_one_stage(self):
+    def test_a_job_that_is_killed_under_one_split_resumes_under_another(self):
         self.cluster.start_workers("abcd")
         four = {"resources.ranks": 4, "sharding.tensor": 2, "sharding.pipeline": 2}
         job_id = self.cluster.submit("job", ENDLESS | four)
@@ -109,7 +109,7 @@ class Resizing(Scenario):
         self.cluster.await_job(job_id, lambda job: job["state"] == "CANCELLED", "the job's end")
         job_id = self.cluster.submit("job", ENDLESS | {"resources.ranks": 2, "sharding.tensor": 2})
         self.assertGreater(self.trains_on(job_id, "ac")["plan"]["resumed_step"], 0)
-        self.assert_undisturbed(job_id, 1e-5, four)
+        self.assert_undisturbed(job_id, 1e-5, {"resources.ranks": 1})
 
 
 class Preemption(Scenario):

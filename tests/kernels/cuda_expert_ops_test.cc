@@ -46,8 +46,12 @@ void RunRouter(Side& side, const ops::RouterSettings& settings, DType half) {
 
   using Loads = std::array<double, 2 * 70>;
   Loads* loads = side.Copy(Loads{});
-  const ops::RoutingSums sums = {side.Indices({199, 2, 0, 30}), side.Blank(kF32, 4, experts),
-                                 side.Blank(kF32, 4, experts), loads->data(), side.Copy(0.5)};
+  const ops::RoutingSums sums = {side.Indices({199, 2, 0, 30}),
+                                 side.Blank(kF32, 4, experts),
+                                 side.Blank(kF32, 4, experts),
+                                 {},
+                                 loads->data(),
+                                 side.Copy(0.5)};
   for (const int router : {0, 1})
     side.backend.Run(ops::CountRouting{route.probabilities, route.choices, router, packing, sums});
   side.backend.Run(ops::BalanceLoss{settings.experts, sums});

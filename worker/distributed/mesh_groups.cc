@@ -57,14 +57,21 @@ absl::Status TakeOutLateness(ProcessGroup& group, std::vector<Transfer>& transfe
 
 }  // namespace
 
-int MeshGroups::Count(const MeshPlace& place, const DeviceMesh& mesh,
-                      std::span<const ReplicaSet> sets) {
-  const auto needs_own = [&](const ReplicaSet& set) {
-    return set.mesh.ranks() > 1 && (sets.size() > 1 || set.mesh.ranks() < mesh.ranks());
+std::vector<int> MeshGroups::NodeMembers(const MeshPlace& place, const DeviceMesh& mesh,
+                                         std::span<const ReplicaSet> sets) {
+  std::vector<int> members;
+  const auto add = [&](const std::vector<int>& ranks) {
+    const auto node = [&](int rank) { return rank / mesh.node_ranks; };
+    members.push_back(static_cast<int>(std::ranges::count(ranks, node(ranks.front()), node)));
   };
-  return static_cast<int>(
-      std::ranges::count_if(kDimensions, [&](Dimension each) { return HasGroup(place, each); }) +
-      std::ranges::count_if(sets, needs_own));
+  for (const Dimension dimension : kDimensions) {
+    if (HasGroup(place, dimension)) add(place.RanksOf(dimension));
+  }
+  for (const ReplicaSet& set : sets) {
+    if (set.mesh.ranks() > 1 && (sets.size() > 1 || set.mesh.ranks() < mesh.ranks()))
+      add(set.ranks);
+  }
+  return members;
 }
 
 absl::Status MeshGroups::Connect(std::span<const ReplicaSet> sets) {

@@ -18,9 +18,9 @@ class MeshGroups final : public MeshLinks {
 
   // Waits for the other ranks.
   absl::Status Connect(std::span<const ReplicaSet> sets);
-  // How many groups that adds to the job's own.
-  static int Count(const MeshPlace& place, const DeviceMesh& mesh,
-                   std::span<const ReplicaSet> sets);
+  // For each group that this adds to the job's own, how many of its members a node has.
+  static std::vector<int> NodeMembers(const MeshPlace& place, const DeviceMesh& mesh,
+                                      std::span<const ReplicaSet> sets);
 
   ProcessGroup& world() const { return world_; }
   ProcessGroup& of(Dimension dimension) const { return Or(by_dimension_[dimension]); }

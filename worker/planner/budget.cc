@@ -17,7 +17,7 @@ constexpr int64_t kKernelBytes = 384 * kMiB;
 // For NCCL's kernels and buffers, and for those that it has for each other card of the node.
 constexpr int64_t kNcclBytes = 1024 * kMiB;
 constexpr int64_t kNcclPeerBytes = 384 * kMiB;
-// For each further process group of a split model.
+// For each further process group of a split model, beside those for its other cards.
 constexpr int64_t kNcclGroupBytes = 512 * kMiB;
 // For the buffers that cuFile copies through.
 constexpr int64_t kCuFileBytes = 512 * kMiB;
@@ -29,13 +29,24 @@ int64_t Lesser(int64_t free, const std::string& setting) {
   return std::min(free, ParseSize(setting).value_or(free));
 }
 
+// What a split model's further process groups take.
+struct GroupBytes {
+  int64_t exchange = 0;
+  int64_t nccl = 0;
+};
+
 // The first and the last stage have the most.
-int ProcessGroupsOf(const ModelPart& part, const DeviceMesh& mesh) {
+GroupBytes GroupBytesOf(const ModelPart& part, const DeviceMesh& mesh) {
   const Parallelism& parallelism = part.chunks.front().parallelism;
-  int most = 0;
+  GroupBytes most;
   for (const int rank : {0, mesh.ranks() - 1}) {
     const MeshPlace place(mesh, parallelism, rank);
-    most = std::max(most, MeshGroups::Count(place, mesh, place.ReplicaSets(part)));
+    GroupBytes own;
+    for (const int members : MeshGroups::NodeMembers(place, mesh, place.ReplicaSets(part))) {
+      own.exchange += ProcessGroup::kSubgroupExchangeBytes;
+      own.nccl += kNcclGroupBytes + (members - 1) * kNcclPeerBytes;
+    }
+    most = {std::max(most.exchange, own.exchange), std::max(most.nccl, own.nccl)};
   }
   return most;
 }
@@ -93,13 +104,11 @@ Budget::Budget(const v1::JobSpec& spec, const PlanRequest& request, const ModelP
     bytes = std::max(bytes, 2 * parameter.size());
   }
   if (fleet.mesh.ranks() == 1) return;
-  const int process_groups = part == nullptr ? 0 : ProcessGroupsOf(*part, fleet.mesh);
-  reserves_.device["exchange buffer"] =
-      ProcessGroup::kExchangeBytes + process_groups * ProcessGroup::kSubgroupExchangeBytes;
+  const GroupBytes groups = part == nullptr ? GroupBytes{} : GroupBytesOf(*part, fleet.mesh);
+  reserves_.device["exchange buffer"] = ProcessGroup::kExchangeBytes + groups.exchange;
   if (device.is_gpu()) {
     reserves_.device["reserve for NCCL"] =
-        std::max(kNcclBytes + (sharers - 1) * kNcclPeerBytes, fleet.collective_bytes) +
-        process_groups * kNcclGroupBytes;
+        std::max(kNcclBytes + (sharers - 1) * kNcclPeerBytes, fleet.collective_bytes) + groups.nccl;
   }
   // Rank 0 puts one parameter together at a time, and holds the last meanwhile.
   const int64_t largest =

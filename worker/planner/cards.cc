@@ -71,6 +71,19 @@ CardRates RatesOf(const DeviceInfo& device) {
           .peer_link_bytes = 0.844e9 * card->peer_link};
 }
 
+// The other rates are taken to go with that one as they do on that core, which also has to move the
+// messages.
+CardRates CpuRates(double flops) {
+  return {.half_flops = 0.9 * flops,
+          .fp8_flops = 0.9 * flops,
+          .attention_flops = 0.4 * flops,
+          .memory_bytes = 0.12 * flops,
+          .host_link_bytes = 0.12 * flops,
+          .peer_link_bytes = 0.4e9,
+          .transfer_overhead = 200e-6,
+          .overlap = 0.25};
+}
+
 double PeakFlops(const DeviceInfo& device) {
   const Card* card = Find(device.name);
   return card == nullptr ? 0 : card->teraflops * 1e12;

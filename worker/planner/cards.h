@@ -19,10 +19,15 @@ struct CardRates {
   // In seconds: what an op takes for starting and draining, and a transfer however small it is.
   double op_overhead = 6.5e-6;
   double transfer_overhead = 20e-6;
+  // How much of a computation's time a transfer beside it saves.
+  double overlap = 1;
 };
 
 // For a card that is not in the table, those of one of its generation. The CPU gets an H100's.
 CardRates RatesOf(const DeviceInfo& device);
+
+// Of a CPU rank whose GEMMs reach `flops`. The default is a core of an AMD EPYC.
+CardRates CpuRates(double flops = 50e9);
 
 // Dense BF16 operations a second by the data sheet; 0 if the card is not in the table.
 double PeakFlops(const DeviceInfo& device);

@@ -47,15 +47,7 @@ absl::StatusOr<CardRates> MeasureCpu(Backend& cpu) {
     OCTET_RETURN_IF_ERROR(cpu.Synchronize());
     fastest = std::min<std::chrono::duration<double>>(fastest, Clock::now() - begin);
   }
-  // The other rates are taken to go with this one as they do on an AMD EPYC.
-  const double flops = 2.0 * kSide * kSide * kSide / fastest.count();
-  return CardRates{.half_flops = 0.9 * flops,
-                   .fp8_flops = 0.9 * flops,
-                   .attention_flops = 0.4 * flops,
-                   .memory_bytes = 0.12 * flops,
-                   .host_link_bytes = 0.12 * flops,
-                   .peer_link_bytes = 1e9,
-                   .transfer_overhead = 200e-6};
+  return CpuRates(2.0 * kSide * kSide * kSide / fastest.count());
 }
 
 absl::Status MeasureRates(Backend& backend, ProcessGroup& world, Fleet& fleet) {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "common/spec/parallelism.h"
 #include "octet/v1/job_spec.pb.h"
 #include "worker/parallel/schedule.h"
 #include "worker/planner/budget.h"
@@ -124,6 +125,12 @@ void RecordParallelism(const Parallelism& parallelism, v1::JobSpec& spec) {
   sharding.set_pipeline(parallelism.pipeline);
   sharding.set_expert(parallelism.expert);
   sharding.set_pipeline_chunks(parallelism.chunks);
+  // So that the spec stays valid. The job's own number of ranks is a multiple between the two.
+  const int multiple = RankMultiple(sharding);
+  if (const v1::ResourcesSpec& wish = spec.resources(); wish.ranks() % multiple != 0)
+    spec.mutable_resources()->set_ranks(std::max(wish.ranks() / multiple, 1) * multiple);
+  if (const v1::ResourcesSpec& wish = spec.resources(); wish.min_ranks() % multiple != 0)
+    spec.mutable_resources()->set_min_ranks(RoundUp(wish.min_ranks(), multiple));
 }
 
 std::vector<Parallelism> LeastChoices(const v1::JobSpec& spec, const PlanRequest& request) {

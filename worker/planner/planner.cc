@@ -59,15 +59,28 @@ std::vector<Resort> ResortsOf(const v1::JobSpec& spec) {
   return resorts;
 }
 
+// With nothing that was timed, where a rerun is to give the same bits.
+PlanRequest Untimed(PlanRequest request, const v1::JobSpec& spec, bool is_split) {
+  constexpr double kGigabitEthernet = 1e9 / 8;
+  if (spec.training().deterministic()) request.fleet.link_bytes_per_second.reset();
+  if (request.backend.device().is_gpu()) return request;
+  request.fleet.link_bytes_per_second = kGigabitEthernet;
+  request.fleet.cpu_rates = is_split ? std::optional(CpuRates()) : std::nullopt;
+  return request;
+}
+
+struct Found {
+  Layout layout;
+  // The last that it needs.
+  Resort resort = Resort::kNone;
+};
+
 // The best layout of one split. Nothing if none fits.
-absl::StatusOr<std::optional<Layout>> PlanSplit(const v1::JobSpec& spec, const PlanRequest& request,
-                                                const Parallelism& parallelism,
-                                                std::span<const Resort> resorts) {
-  // A CPU job's micro-batches decide its bits, and so must not depend on what was timed.
-  PlanRequest steady = request;
-  if (parallelism == Parallelism{}) steady.fleet.cpu_rates.reset();
+absl::StatusOr<std::optional<Found>> PlanSplit(const v1::JobSpec& spec, const PlanRequest& request,
+                                               const Parallelism& parallelism,
+                                               std::span<const Resort> resorts) {
   OCTET_ASSIGN_OR_RETURN(const auto part, FirstPart(request, parallelism));
-  Search search(spec, steady, part);
+  Search search(spec, request, part);
   for (const Resort resort : resorts) {
     OCTET_ASSIGN_OR_RETURN(const std::vector<Precision> choices,
                            PrecisionChoices(spec, request, resort));
@@ -79,42 +92,43 @@ absl::StatusOr<std::optional<Layout>> PlanSplit(const v1::JobSpec& spec, const P
           candidates.push_back(*candidate);
       }
     }
-    if (candidates.empty()) continue;
-    Layout layout = Choose(std::move(candidates), request);
-    if (steady.PredictsTime() != request.PredictsTime()) {
-      const StepCost cost(request, *part, parallelism,
-                          StepShapeOf(request.workload.dataset, request.workload.samples));
-      layout.prediction = cost.Predict(Stage::All(request.graph, part, layout), layout,
-                                       MicroBatchCount(request, layout));
-    }
-    return layout;
+    if (!candidates.empty()) return Found{Choose(std::move(candidates), request), resort};
   }
   return std::nullopt;
 }
 
-void KeepFaster(const std::optional<Layout>& found, std::optional<Layout>& best) {
-  if (found && (!best || found->prediction.seconds < best->prediction.seconds)) best = found;
+// No gain in speed is worth a further resort.
+void KeepBetter(const std::optional<Found>& found, std::optional<Found>& best) {
+  const auto rank = [](const Found& f) { return std::pair(f.resort, f.layout.prediction.seconds); };
+  if (found && (!best || rank(*found) < rank(*best))) best = found;
 }
 
 // Tries the most promising of the further splits that might take less than `seconds`.
-std::optional<Layout> PlanFurther(const v1::JobSpec& spec, const PlanRequest& request,
-                                  std::span<const Resort> resorts, double seconds) {
+std::optional<Found> PlanFurther(const v1::JobSpec& spec, const PlanRequest& request,
+                                 std::span<const Resort> resorts, double seconds) {
   // Each takes about as long as planning a job that is not split.
   constexpr int kMostFits = 4;
   constexpr int kMostTries = 12;
   // A rough estimate is seldom more than this above a full one.
   constexpr double kSlack = 2;
-  std::optional<Layout> best;
+  std::optional<Found> best;
   int fits = 0;
   int tries = 0;
   for (const auto& [parallelism, rough] : FurtherChoices(spec, request)) {
     if (fits == kMostFits || ++tries > kMostTries || rough > kSlack * seconds) break;
-    const std::optional<Layout> found =
+    const std::optional<Found> found =
         PlanSplit(spec, request, parallelism, resorts).value_or(std::nullopt);
-    fits += found ? 1 : 0;
-    KeepFaster(found, best);
+    fits += found && found->resort == Resort::kNone ? 1 : 0;
+    KeepBetter(found, best);
   }
   return best;
+}
+
+Prediction Predict(const Layout& layout, const PlanRequest& request) {
+  const std::vector<Stage> stages = StagesOf(request, layout);
+  const StepCost cost(request, *stages.front().part, layout.parallelism,
+                      StepShapeOf(request.workload.dataset, request.workload.samples));
+  return cost.Predict(stages, layout, MicroBatchCount(request, layout));
 }
 
 std::string SettingOf(DType format) {
@@ -136,16 +150,25 @@ absl::StatusOr<Layout> PlanLayout(const v1::JobSpec& spec, const PlanRequest& re
       CheckRankMultiple(spec.sharding(), "resources.ranks", request.fleet.mesh.ranks()));
   OCTET_RETURN_IF_ERROR(FirstPart(request, LeastParallelism(spec)).status());
   const std::vector<Resort> resorts = ResortsOf(spec);
-  std::optional<Layout> best;
+  std::optional<Found> best;
   for (const Parallelism& parallelism : LeastChoices(spec, request)) {
-    OCTET_ASSIGN_OR_RETURN(const std::optional<Layout> found,
-                           PlanSplit(spec, request, parallelism, resorts));
-    KeepFaster(found, best);
+    OCTET_ASSIGN_OR_RETURN(const std::optional<Found> found,
+                           PlanSplit(spec, Untimed(request, spec, parallelism != Parallelism{}),
+                                     parallelism, resorts));
+    KeepBetter(found, best);
   }
-  if (!best) best = PlanFurther(spec, request, resorts, HUGE_VAL);
+  if (!best) best = PlanFurther(spec, Untimed(request, spec, /*is_split=*/true), resorts, HUGE_VAL);
   if (!best) return absl::ResourceExhaustedError(ExplainRefusal(spec, request));
-  if (!request.fleet.cpu_rates || request.fleet.mesh.nodes == 1) return *best;
-  return FasterSplit(*best, spec, request).value_or(*best);
+
+  Layout& layout = best->layout;
+  if (!request.fleet.cpu_rates && !request.fleet.link_bytes_per_second) return layout;
+  layout.prediction = Predict(layout, request);
+  // Only a slow network makes a CPU job give up the bits that it would have anywhere else.
+  constexpr double kLeastNetworkShare = 0.1;
+  const bool may_split =
+      request.fleet.cpu_rates && request.fleet.mesh.nodes > 1 && !spec.training().deterministic() &&
+      layout.prediction.network_seconds > kLeastNetworkShare * layout.prediction.seconds;
+  return may_split ? FasterSplit(layout, spec, request).value_or(layout) : layout;
 }
 
 std::optional<Layout> FasterSplit(const Layout& layout, const v1::JobSpec& spec,
@@ -156,10 +179,10 @@ std::optional<Layout> FasterSplit(const Layout& layout, const v1::JobSpec& spec,
   const double own = layout.prediction.seconds;
   const double wanted = own - std::max(kLeastShare * own, kLeastSeconds);
   if (wanted <= 0 || IsFurtherSplit(layout, spec)) return std::nullopt;
-  std::optional<Layout> found = PlanFurther(spec, request, {{Resort::kNone}}, wanted);
-  if (!found || found->prediction.seconds > wanted) return std::nullopt;
-  found->prediction.other_seconds = own;
-  return found;
+  std::optional<Found> found = PlanFurther(spec, request, {{Resort::kNone}}, wanted);
+  if (!found || found->layout.prediction.seconds > wanted) return std::nullopt;
+  found->layout.prediction.other_seconds = own;
+  return found->layout;
 }
 
 std::string Describe(const Layout& layout) {

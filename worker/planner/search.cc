@@ -148,6 +148,12 @@ MemoryPolicy Search::MostRecompute() const {
           .recomputed_layers = setting == "selective" ? 0 : request_.config.layers};
 }
 
+// Each number of recomputed layers is another program to compile, and many splits are searched.
+int Search::RecomputeStride() const {
+  constexpr int kMostLevels = 16;
+  return parallelism_ == Parallelism{} ? 1 : DivideUp(request_.config.layers, kMostLevels);
+}
+
 Layout Search::Plain(const Precision& precision, const Sharding& sharding, const Offload& offload,
                      int64_t tokens) const {
   return {.precision = precision,
@@ -241,13 +247,14 @@ std::optional<Layout> Search::Fit(Layout layout, Tier tier, const Bytes& others)
   const auto fits = [&](const Layout& tried) {
     return budget_.Excess(others + ActivationsOf(tried)) == 0;
   };
-  // -1 keeps everything, 0 is selective, and the others count whole layers.
+  const MemoryPolicy most = MostRecompute();
+  // -1 keeps everything, 0 is selective, and the others count strides of whole layers.
   const auto at_level = [&](int level) {
-    layout.activations = {.selective = level >= 0, .recomputed_layers = std::max(level, 0)};
+    layout.activations = {level >= 0,
+                          std::clamp(level * RecomputeStride(), 0, most.recomputed_layers)};
     return Offloading(layout, tier, others);
   };
-  const MemoryPolicy most = MostRecompute();
-  int high = most.selective ? most.recomputed_layers : -1;
+  int high = most.selective ? DivideUp(most.recomputed_layers, RecomputeStride()) : -1;
   int low = IsAuto(spec_.memory().recompute()) ? -1 : high;
   if (const Layout least = at_level(low); fits(least)) return least;
   if (!fits(at_level(high))) {
@@ -286,7 +293,7 @@ Candidate Search::Cheapest(Layout layout, Tier tier, const Size& size, const Byt
   int& layers = layout.activations.recomputed_layers;
   while (layout.offload.weights && tier == Tier::kDevice && layers > 0 &&
          layers < MostRecompute().recomputed_layers) {
-    ++layers;
+    layers = std::min(layers + RecomputeStride(), MostRecompute().recomputed_layers);
     const Candidate next = Judge(layout, size, others);
     if (PriceOf(next) >= PriceOf(best)) break;
     best = next;

@@ -50,6 +50,7 @@ class Search {
   std::vector<Offload> Offloads() const;
   std::vector<Tier> Tiers() const;
   MemoryPolicy MostRecompute() const;
+  int RecomputeStride() const;
   Layout Plain(const Precision& precision, const Sharding& sharding, const Offload& offload,
                int64_t tokens) const;
 

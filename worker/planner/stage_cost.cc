@@ -92,12 +92,17 @@ double StageCost::UpdateSeconds(const Layout& layout) const {
 }
 
 double StageCost::LinkRate(Dimension dimension) const {
-  const Fleet& fleet = request_.fleet;
   if (!request_.PredictsTime()) return HUGE_VAL;
   if (!place_.SpansNodes(dimension)) return rates_.peer_link_bytes;
   // Only the stage at a node's edge sends to the next node.
   const int senders = dimension == Dimension::kPipeline ? place_.stage_ranks() : INT32_MAX;
-  return fleet.LinkBytesPerSecond() / std::min(senders, fleet.mesh.host_ranks);
+  return RateBetweenNodes(std::min(senders, request_.fleet.mesh.host_ranks));
+}
+
+double StageCost::RateBetweenNodes(int senders) const {
+  const double rate = request_.fleet.LinkBytesPerSecond() / senders;
+  // A CPU rank also copies each byte itself, as it does inside a node.
+  return request_.fleet.cpu_rates ? 1 / (1 / rate + 1 / rates_.peer_link_bytes) : rate;
 }
 
 double StageCost::TransferSeconds(const Work& work, int64_t micro_batches) const {
@@ -123,7 +128,7 @@ StageCost::ShardingSeconds StageCost::SecondsOfSharding(const Layout& layout) co
     const auto seconds = [&](int64_t micro_batches) {
       const auto [inside_node, between_nodes] = StepTraffic(placements, micro_batches);
       return inside_node / rates_.peer_link_bytes +
-             between_nodes * fleet.mesh.host_ranks / fleet.LinkBytesPerSecond();
+             between_nodes / RateBetweenNodes(fleet.mesh.host_ranks);
     };
     total.once += seconds(0);
     total.each += seconds(1) - seconds(0);
@@ -200,11 +205,13 @@ StageCost::Seconds StageCost::Of(std::span<const Programs> chunks, const Layout&
       std::max(seconds(&ProgramCost::backward) + seconds(&ProgramCost::recompute),
                (weights_in + gradients_in) / TwoWayRate() + activations);
   const auto [each, once] = SecondsOfSharding(layout);
-  const double beyond = std::max(0.0, micro_batches * each - forward - backward);
+  // The links are busy while a pass waits for them.
+  const double overlap = rates_.overlap * (1 - waiting / (forward + backward));
+  const double beyond = std::max(0.0, micro_batches * each - overlap * (forward + backward));
   // What is sent once overlaps only with the last backward pass, and new weights with the next
   // forward pass.
   const bool gathers_weights = layout.sharding.weights != layout.sharding.optimizer;
-  const double hiding = (backward + (gathers_weights ? forward : 0)) / micro_batches;
+  const double hiding = overlap * (backward + (gathers_weights ? forward : 0)) / micro_batches;
   const double late = std::max(0.0, once - std::max(0.0, hiding - each));
 
   const double transposed =

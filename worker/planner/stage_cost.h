@@ -60,6 +60,8 @@ class StageCost {
   // What the rank has of them at this depth.
   double Held(double Values::*kind, Depth depth) const;
   double UpdateSeconds(const Layout& layout) const;
+  // For each of so many ranks of a node.
+  double RateBetweenNodes(int senders) const;
   ShardingSeconds SecondsOfSharding(const Layout& layout) const;
   double OutwardRate(const Layout& layout) const;
   // Between the card and pinned memory, with both ways busy and waiting for each other.

@@ -43,9 +43,9 @@ TEST_F(Resume, AFolderWithNoUsableCheckpointOrANewerOneIsRefusedAndKept) {
   Edit("damaged/checkpoints/step-8/rank-00000.safetensors", FlipLastBit);
   EXPECT_REFUSED(Run("damaged").status(), "step-4/rank", "step-8/rank", "start again");
   Edit("newer/checkpoints/step-8/manifest.json", [](std::string& text) {
-    absl::StrReplaceAll({{"\"format_version\": 1", "\"format_version\": 4"}}, &text);
+    absl::StrReplaceAll({{"\"format_version\": 1", "\"format_version\": 5"}}, &text);
   });
-  EXPECT_REFUSED(Run("newer").status(), "step-8", "format version 4");
+  EXPECT_REFUSED(Run("newer").status(), "step-8", "format version 5");
   for (const char* folder : {"damaged", "newer"}) {
     EXPECT_THAT(Saved(folder), ElementsAre(4, 8));
     EXPECT_EQ(Metrics(folder).size(), 8);

@@ -148,19 +148,64 @@ TEST(Planner, OnGpusAutoSplitsOnlyAModelThatWouldNotFit) {
   EXPECT_LE(split.parallelism.tensor, 4);
 }
 
-TEST(Planner, APipelinesBubbleShrinksWithMoreMicroBatches) {
-  const auto bubble = [](int samples) {
-    const Prediction prediction =
-        Plan(Model(4096, 14336, 32), kH100,
-             "sharding { pipeline: 4 pipeline_chunks: 1 } training { micro_batch_tokens: 2048 }",
-             samples, {4, 1})
-            .value()
-            .prediction;
-    return prediction.bubble_seconds / prediction.seconds;
+TEST(Planner, APipelinesBubbleIsAMicroBatchForEachOtherStage) {
+  const auto predict = [](int samples) {
+    return Plan(Model(4096, 14336, 32), kH100,
+                "sharding { pipeline: 4 pipeline_chunks: 1 } training { micro_batch_tokens: 2048 }",
+                samples, {4, 1})
+        .value()
+        .prediction;
   };
-  // 3 / (m + 3), less the optimizer's share of the step.
-  EXPECT_NEAR(bubble(13), 3.0 / 16, 0.02);
-  EXPECT_NEAR(bubble(61), 3.0 / 64, 0.01);
+  const auto [few, many] = std::pair(predict(13), predict(61));
+  EXPECT_NEAR(few.bubble_seconds / many.bubble_seconds, 1, 0.01);
+  // The other stages have at most one layer in eight less than the busiest.
+  const double busiest = (many.seconds - few.seconds) / (61 - 13);
+  EXPECT_LE(few.bubble_seconds, 3 * busiest);
+  EXPECT_GE(few.bubble_seconds, 3 * busiest * 7 / 8);
+}
+
+TEST(Planner, NoGainInSpeedMakesAutoQuantiseABaseThatFits) {
+  const ModelConfig config = Model(4096, 14336, 32);
+  for (int gibibytes = 10; gibibytes <= 14; ++gibibytes) {
+    const auto plan = [&](const char* chunks) {
+      return Plan(config, kH100,
+                  absl::StrFormat(R"(sharding { pipeline: 2 %s }
+          adapter { rank: 16 } precision { compute: "bf16" }
+          memory { limit: "%dGiB" offload { weights: "none" } })",
+                                  chunks, gibibytes),
+                  4, {2, 1});
+    };
+    if (plan("pipeline_chunks: 1").value().precision.base.codes != CodeFormat::kNone) continue;
+    EXPECT_EQ(plan("").value().precision.base.codes, CodeFormat::kNone) << gibibytes;
+  }
+}
+
+TEST(Planner, WhatWasTimedChangesNoLayoutThatIsToGiveTheSameBits) {
+  const ModelConfig config = Model(1024, 4096, 8);
+  const Graph graph = Trace(config).value();
+  const SyntheticDataset dataset(16, 512, config.vocab_size, 0);
+  std::vector<int64_t> samples(16);
+  std::iota(samples.begin(), samples.end(), 0);
+  const auto stages = [&](double link_bytes, bool deterministic) {
+    v1::JobSpec spec;
+    spec.mutable_training()->set_deterministic(deterministic);
+    const Fleet fleet = {{1, 2}, 64 * kGiB, 64 * kGiB, {}, 0, link_bytes, CpuRates()};
+    const PlanRequest request = {
+        config, graph, {dataset, samples, 16 * 512, 16, 512}, Cpu(), fleet};
+    return PlanLayout(WithDefaults(spec), request).value().parallelism.ranks();
+  };
+  EXPECT_EQ(stages(1e6, false), 2);
+  EXPECT_EQ(stages(1e6, true), 1);
+  EXPECT_EQ(stages(1e9, false), 1);
+}
+
+TEST(Planner, ARecordedSplitDividesTheSpecsNumbersOfRanks) {
+  v1::JobSpec spec;
+  spec.mutable_resources()->set_ranks(10);
+  spec.mutable_resources()->set_min_ranks(3);
+  RecordLayout({.parallelism = {.context = 4}}, spec);
+  EXPECT_EQ(spec.resources().ranks(), 8);
+  EXPECT_EQ(spec.resources().min_ranks(), 4);
 }
 
 TEST(Planner, ASliceThatAGpuCannotMultiplyIsRefusedByName) {
