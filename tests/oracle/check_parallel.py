@@ -53,7 +53,7 @@ def uneven(family: Family) -> Family:
         return replace(family, config=config | {"n_head": 5, "n_embd": 40})
     heads = config["num_attention_heads"]
     config.setdefault("head_dim", config["hidden_size"] // heads)
-    config |= {"num_attention_heads": 15, "num_key_value_heads": 3, "hidden_size": 30}
+    config |= {"num_attention_heads": 15, "num_key_value_heads": 3, "hidden_size": 60}
     if "linear_num_key_heads" in config:
         config |= {"linear_num_key_heads": 5, "linear_num_value_heads": 10}
     if config["model_type"] == "phi3":

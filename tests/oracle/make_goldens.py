@@ -70,6 +70,10 @@ def write_checkpoint(family: Family, folder: Path) -> None:
                     weight.view(3, -1)[1] = 0
             elif weight.dim() == 1:
                 weight.uniform_(0.5, 1.5)
+                if config["model_type"].startswith("qwen3_5") and "linear_attn" not in name:
+                    # Qwen3.5 adds 1 to all but the gated norm's. With gains of 2, a change in the
+                    # weights' last bit moves transformers' own gradient norm by 0.3% in ten steps.
+                    weight -= 1
             else:
                 gain = 1.5 if "q_proj" in name or "k_proj" in name else 1.0
                 weight.normal_(std=gain / math.sqrt(weight.shape[-1]))
