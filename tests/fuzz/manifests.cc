@@ -27,7 +27,9 @@ Target Manifests() {
       {499, {1024, 3, 1}, {{"gradient", {{0.5F, 2}, {}}}}},
       {{2, 8, {{"w", {2, 8}}}, {DType::kBF16, DType::kSquare8, DType::kFourth8}}},
       {{"rank-00000.safetensors", 320, "00ff"}}};
-  return {{ManifestText(manifest)}, Parse};
+  Manifest split = manifest;
+  split.parameters[0].slices = {{{{0, 2}}, {{0, 3}, {6, 2}}, 8}, {{{0, 2}}, {{3, 3}}, 8}};
+  return {{ManifestText(manifest), ManifestText(split)}, Parse};
 }
 
 }  // namespace octet::fuzz

@@ -10,6 +10,7 @@
 #include "worker/engine/initial_weights.h"
 #include "worker/job/preference_pairs.h"
 #include "worker/job/step_report.h"
+#include "worker/planner/layout_report.h"
 #include "worker/planner/measured_rates.h"
 #include "worker/planner/planner.h"
 #include "worker/planner/step_cost.h"

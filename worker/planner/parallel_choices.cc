@@ -118,6 +118,12 @@ Parallelism LeastParallelism(const v1::JobSpec& spec) {
           std::max(named.expert(), 1), stages == 1 ? 1 : std::max(named.pipeline_chunks(), 1)};
 }
 
+bool IsFurtherSplit(const Parallelism& parallelism, const v1::JobSpec& spec) {
+  Parallelism least = LeastParallelism(spec);
+  least.chunks = parallelism.chunks;
+  return parallelism != least;
+}
+
 void RecordParallelism(const Parallelism& parallelism, v1::JobSpec& spec) {
   v1::ShardingSpec& sharding = *spec.mutable_sharding();
   sharding.set_tensor(parallelism.tensor);

@@ -9,6 +9,8 @@ namespace octet {
 
 // What the spec names, with 1 for all that it leaves to `auto`.
 Parallelism LeastParallelism(const v1::JobSpec& spec);
+// Whether `auto` has split the model beyond that.
+bool IsFurtherSplit(const Parallelism& parallelism, const v1::JobSpec& spec);
 void RecordParallelism(const Parallelism& parallelism, v1::JobSpec& spec);
 
 // The least split, with each number of chunks that the spec allows.

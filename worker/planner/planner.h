@@ -1,8 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "worker/engine/layout.h"
@@ -15,23 +13,12 @@ namespace octet {
 // fit is refused as ResourceExhausted, with its needs and a change that would fit.
 //
 // It splits the model further than the spec says if the job would not fit otherwise, and on CPU
-// ranks of several nodes also if that is clearly faster.
+// ranks that wait for their network also if that is clearly faster.
 absl::StatusOr<Layout> PlanLayout(const v1::JobSpec& spec, const PlanRequest& request);
 
-// Replaces each `auto` in the spec with the layout's choice.
-void RecordLayout(const Layout& layout, v1::JobSpec& spec);
-
-// For people: how the model is split, and why.
-std::string Describe(const Layout& layout);
-std::string ExplainLayout(const Layout& layout, const v1::JobSpec& spec,
-                          const PlanRequest& request);
 // A split that is expected to be clearly faster than `layout`, if there is one.
 std::optional<Layout> FasterSplit(const Layout& layout, const v1::JobSpec& spec,
                                   const PlanRequest& request);
-
-// For people.
-std::vector<std::string> WarningsAbout(const Layout& layout, const v1::JobSpec& spec,
-                                       const PlanRequest& request);
 
 // Measures `memory.offload.dir` if the spec may use it.
 absl::StatusOr<DiskFacts> DiskFactsFor(const v1::JobSpec& spec);

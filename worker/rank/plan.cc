@@ -13,6 +13,7 @@
 #include "worker/graph/listing.h"
 #include "worker/job/inputs.h"
 #include "worker/planner/cards.h"
+#include "worker/planner/layout_report.h"
 #include "worker/planner/measured_rates.h"
 #include "worker/planner/planner.h"
 #include "worker/planner/refusal.h"

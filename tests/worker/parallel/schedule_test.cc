@@ -53,6 +53,7 @@ TEST(Schedule, TheIdleShareEqualsItsFormula) {
 // Whether all tasks get done if a message needs both of its stages to have come to it.
 bool RunsToItsEnd(const PipelineSchedule& schedule) {
   std::vector<std::deque<StageTask>> left;
+  left.reserve(schedule.tasks.size());
   for (const auto& tasks : schedule.tasks) left.emplace_back(tasks.begin(), tasks.end());
   for (bool has_moved = true; std::exchange(has_moved, false);) {
     for (int stage = 0; stage < std::ssize(left); ++stage) {

@@ -11,6 +11,7 @@
 #include "worker/data/sampling/synthetic.h"
 #include "worker/planner/budget.h"
 #include "worker/planner/cards.h"
+#include "worker/planner/layout_report.h"
 #include "worker/planner/search.h"
 
 namespace octet::testing {
