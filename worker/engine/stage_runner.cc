@@ -114,6 +114,7 @@ absl::StatusOr<Totals> StageRunner::Run(const Dataset& dataset, std::span<const 
 
   ProcessGroup& stages = groups_.of(Dimension::kPipeline);
   std::vector<Executor*> idle;
+  idle.reserve(executors_.size());
   for (Executor& executor : executors_) idle.push_back(&executor);
   // By chunk and micro-batch.
   std::map<std::pair<int, int>, Executor*> in_flight;

@@ -44,7 +44,8 @@ void FuseBackward(std::vector<Node>& nodes, const std::vector<int>& readers) {
   Node& last = nodes.back();
   const auto* glu = last.op.As<ops::GluBackward>();
   if (glu == nullptr || readers[glu->d_out.symbol] > 1) return;
-  for (size_t place = nodes.size() - 1; place-- > 0 && nodes[place].layer == last.layer;) {
+  for (auto place = std::ssize(nodes) - 2; place >= 0 && nodes[place].layer == last.layer;
+       --place) {
     const auto* linear = nodes[place].op.As<ops::LinearInputGradient>();
     if (linear == nullptr || linear->d_x.tensor.symbol != glu->d_out.symbol) continue;
     if (!MayRunLast(nodes, place)) return;

@@ -3,6 +3,7 @@
 #include <google/protobuf/text_format.h>
 
 #include <numeric>
+#include <ranges>
 
 #include "absl/strings/str_format.h"
 #include "common/spec/size.h"
@@ -167,18 +168,20 @@ TEST(Planner, APipelinesBubbleIsAMicroBatchForEachOtherStage) {
 
 TEST(Planner, NoGainInSpeedMakesAutoQuantiseABaseThatFits) {
   const ModelConfig config = Model(4096, 14336, 32);
-  for (int gibibytes = 10; gibibytes <= 14; ++gibibytes) {
-    const auto plan = [&](const char* chunks) {
-      return Plan(config, kH100,
-                  absl::StrFormat(R"(sharding { pipeline: 2 %s }
-          adapter { rank: 16 } precision { compute: "bf16" }
-          memory { limit: "%dGiB" offload { weights: "none" } })",
-                                  chunks, gibibytes),
-                  4, {2, 1});
-    };
-    if (plan("pipeline_chunks: 1").value().precision.base.codes != CodeFormat::kNone) continue;
-    EXPECT_EQ(plan("").value().precision.base.codes, CodeFormat::kNone) << gibibytes;
-  }
+  const auto is_quantised = [&](const char* chunks, int mebibytes) {
+    const std::string settings = absl::StrFormat(R"(sharding { pipeline: 2 %s }
+        adapter { rank: 16 } precision { compute: "bf16" }
+        memory { limit: "%dMiB" offload { weights: "none" } })",
+                                                 chunks, mebibytes);
+    return Plan(config, kH100, settings, 4, {2, 1}).value().precision.base.codes !=
+           CodeFormat::kNone;
+  };
+  // More chunks are faster, and need more memory.
+  const int least = *std::ranges::partition_point(std::views::iota(8192, 16384), [&](int limit) {
+    return is_quantised("pipeline_chunks: 1", limit);
+  });
+  ASSERT_TRUE(is_quantised("pipeline_chunks: 4", least));
+  EXPECT_FALSE(is_quantised("", least));
 }
 
 TEST(Planner, WhatWasTimedChangesNoLayoutThatIsToGiveTheSameBits) {
