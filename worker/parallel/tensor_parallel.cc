@@ -68,7 +68,7 @@ class TensorPass {
       columns_[symbol] = WithoutRepeats(columns);
     std::vector<Node>& nodes = rewriter_.old_nodes();
     for (const Node& node : nodes) PlanForward(node.op);
-    for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) PlanBackward(node->op);
+    for (auto place = std::ssize(nodes) - 1; place >= 0; --place) PlanBackward(nodes[place].op);
     OCTET_RETURN_IF_ERROR(CheckWidths());
 
     for (Node& node : nodes) {
