@@ -3,7 +3,6 @@
 #include <google/protobuf/text_format.h>
 
 #include <numeric>
-#include <ranges>
 
 #include "absl/strings/str_format.h"
 #include "common/spec/size.h"
@@ -177,9 +176,9 @@ TEST(Planner, NoGainInSpeedMakesAutoQuantiseABaseThatFits) {
            CodeFormat::kNone;
   };
   // More chunks are faster, and need more memory.
-  const int least = *std::ranges::partition_point(std::views::iota(8192, 16384), [&](int limit) {
-    return is_quantised("pipeline_chunks: 1", limit);
-  });
+  int least = 16384;
+  for (int step = 4096; step > 0; step /= 2)
+    least -= is_quantised("pipeline_chunks: 1", least - step) ? 0 : step;
   ASSERT_TRUE(is_quantised("pipeline_chunks: 4", least));
   EXPECT_FALSE(is_quantised("", least));
 }
