@@ -57,7 +57,8 @@ Checkpointer::Checkpointer(const Attempt& attempt, Trainer& trainer)
     SavedParameter saved = {parameter.rows, parameter.cols, parameter.parts, {}, parameter.trained};
     const DType moments = parameter.is_replicated() ? DType::kF32 : precision.moments;
     saved.formats = {whole.all[id].master, moments, SecondMomentFormat(moments)};
-    if (engine_.slices(id).size() > 1) saved.slices = engine_.slices(id);
+    if (std::vector<Slice> slices = engine_.slices(id); slices.size() > 1)
+      saved.slices = std::move(slices);
     for (const StateKind kind : kStateKinds)
       file_.Add(PiecePrefix(saved, kind, engine_.slice_index(id)), engine_.unique_state(id, kind));
     parameters_.push_back(std::move(saved));

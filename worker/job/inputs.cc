@@ -199,7 +199,8 @@ absl::StatusOr<Inputs> LoadInputs(v1::JobSpec spec, int threads, const ProgressF
       .spec = spec, .model = model, .config = config, .options = options, .adapter = adapter};
   for (const TokenizerFile& file : AdapterFiles(spec)) inputs.weight_files.Add(file.path);
   OCTET_ASSIGN_OR_RETURN(inputs.graph, TraceModel(found));
-  OCTET_RETURN_IF_ERROR(SplitModel(inputs.graph, LeastParallelism(spec)).status());
+  if (const Parallelism named = LeastParallelism(spec); named != Parallelism{})
+    OCTET_RETURN_IF_ERROR(SplitModel(inputs.graph, named).status());
   OCTET_ASSIGN_OR_RETURN(inputs.data, PrepareData(spec, settings, progress));
   SettleObjective(inputs);
   OCTET_RETURN_IF_ERROR(CheckBalancing(inputs));

@@ -148,12 +148,13 @@ absl::StatusOr<Layout> PlanLayout(const v1::JobSpec& spec, const PlanRequest& re
   if (!best) return absl::ResourceExhaustedError(ExplainRefusal(spec, request));
 
   Layout& layout = best->layout;
-  if (!request.fleet.cpu_rates && !request.fleet.link_bytes_per_second) return layout;
+  // Otherwise the search has had the request's own rates.
+  if (!request.fleet.cpu_rates && !spec.training().deterministic()) return layout;
   layout.prediction = Predict(layout, request);
   // Only a slow network makes a CPU job give up the bits that it would have anywhere else.
   constexpr double kLeastNetworkShare = 0.1;
   const bool may_split =
-      request.fleet.cpu_rates && request.fleet.mesh.nodes > 1 && !spec.training().deterministic() &&
+      request.fleet.mesh.nodes > 1 && !spec.training().deterministic() &&
       layout.prediction.network_seconds > kLeastNetworkShare * layout.prediction.seconds;
   return may_split ? FasterSplit(layout, spec, request).value_or(layout) : layout;
 }
