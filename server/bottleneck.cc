@@ -28,6 +28,11 @@ std::string BatchField(const v1::Job& job) {
                                                   : "training.batch_samples";
 }
 
+std::string CheckpointField(const v1::Job& job) {
+  return job.spec().checkpoint().every_epochs() > 0 ? "checkpoint.every_epochs"
+                                                    : "checkpoint.every_steps";
+}
+
 bool HasSeveralRanksOnSeveralNodes(const v1::Job& job) {
   const auto& ranks = job.placements();
   return ranks.size() > 2 && ranks[0].node() == ranks[1].node() &&
@@ -127,11 +132,11 @@ Wait LongestWait(const v1::JobRecord& record) {
       .subject = "waiting for the pipeline's other stages",
       .advice = absl::StrCat("raise ", BatchField(job),
                              " or sharding.pipeline_chunks, or lower sharding.pipeline")};
-  const Wait checkpoint{
-      .cause = "checkpoint",
-      .seconds = CheckpointSeconds(job),
-      .subject = "saving checkpoints",
-      .advice = "raise checkpoint.every_steps, or put output_dir on a faster disk"};
+  const Wait checkpoint{.cause = "checkpoint",
+                        .seconds = CheckpointSeconds(job),
+                        .subject = "saving checkpoints",
+                        .advice = absl::StrCat("raise ", CheckpointField(job),
+                                               ", or put output_dir on a faster disk")};
   return std::max({network, straggler, data, offload, bubble, checkpoint},
                   [](const Wait& a, const Wait& b) { return a.seconds < b.seconds; });
 }

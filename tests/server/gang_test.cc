@@ -137,5 +137,14 @@ TEST_F(Gang, IsToldWhatLimitsIt) {
   EXPECT_THAT(after("checkpoint: 14"), StartsWith("checkpoint: saving checkpoints takes 50%"));
 }
 
+TEST_F(Scenario, AJobThatSavesTooOftenIsToldTheIntervalThatItsSpecHas) {
+  Connect("n", "cpu_slots: 2");
+  for (const std::string field : {"every_steps", "every_epochs"}) {
+    Submit(field, "checkpoint { " + field + ": 1 }");
+    Report("n", field, 1, {"event { step { seconds: 1 phase_seconds { checkpoint: 1 } } }"});
+    EXPECT_THAT(Job(field).bottleneck().verdict(), HasSubstr("raise checkpoint." + field));
+  }
+}
+
 }  // namespace
 }  // namespace octet::server
