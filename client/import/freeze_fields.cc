@@ -29,9 +29,9 @@ std::optional<Shape> ReadShape(const std::filesystem::path& folder) {
        ReadForeignKeys(folder / "config.json").value_or(std::vector<ForeignKey>())) {
     if (!key.values.empty()) config[key.name] = key.values.front();
   }
-  const std::set<std::string> families = {"gemma3_text", "gpt_oss",  "llama", "mistral",
-                                          "mixtral",     "olmo2",    "phi3",  "qwen2",
-                                          "qwen3",       "qwen3_moe"};
+  const std::set<std::string> families = {
+      "gemma3_text", "gpt_oss", "llama", "mistral",          "mixtral",      "olmo2",
+      "phi3",        "qwen2",   "qwen3", "qwen3_5_moe_text", "qwen3_5_text", "qwen3_moe"};
   const std::string& family = config["model_type"];
   const int64_t layers = ParseWhole(config["num_hidden_layers"]).value_or(0);
   if (!families.contains(family) || layers < 1 || layers > kMostLayers) return std::nullopt;

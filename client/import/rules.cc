@@ -126,7 +126,9 @@ constexpr auto kAccelerate = std::to_array<ImportRule>({
               "the coordinator places and starts the ranks"),
     NotNeeded("tpu_* downcast_bf16 ipex_config.*", "it is for other hardware"),
     NotNeeded("dynamo_*", kOwnKernels),
-    NotSupported("megatron_lm_config.* parallelism_config.*", "only data is split over ranks"),
+    NotSupported("megatron_lm_config.* parallelism_config.*",
+                 "the spec splits only the data; see sharding.tensor, sharding.pipeline and "
+                 "sharding.context"),
 });
 
 constexpr auto kTrackers = std::to_array<ImportRule>({

@@ -66,7 +66,8 @@ constexpr auto kAxolotl = std::to_array<ImportRule>({
     NotSupported("min_sample_len dataset_exact_deduplication dataset_shard_*", kAllRows),
     NotSupported("float32", "a GPU computes in BF16, FP16 or FP8"),
     NotSupported("tensor_parallel_size context_parallel_size sequence_parallel_degree",
-                 "only data is split over ranks, so each adds to the batch"),
+                 "the spec splits only the data, so each rank adds to the batch; see "
+                 "sharding.tensor and sharding.context"),
     NotNeeded("use_tensorboard profiler_* gc_steps", kMetrics),
     NotNeeded("auto_resume_from_checkpoints", "a job resumes from its own folder by itself"),
     NotNeeded("eval_batch_size eval_table_size eval_max_new_tokens",

@@ -306,6 +306,23 @@ TEST_F(ToolImport, FreezesWhatLlamaFactoryLeavesUntrained) {
   }
 }
 
+TEST_F(ToolImport, FreezesTheLayersOfQwen35) {
+  for (const std::string model : {"tests/golden/qwen3_5", "tests/golden/qwen3_5_moe"}) {
+    ExpectSections("finetuning_type: freeze\nfreeze_trainable_layers: 1\nmodel_name_or_path: " +
+                       testing::SourcePath(model).string(),
+                   {"training"},
+                   R"(training { epochs: 3 batch_samples: 8
+                                 freeze: ["embed_tokens", "lm_head", "model.norm", "layers.[0-0]"] })");
+  }
+}
+
+TEST_F(ToolImport, NamesTheFieldsThatSplitAModel) {
+  for (const char* key : {"tensor_parallel_size: 2", "parallelism_config: {tp_size: 2}"}) {
+    EXPECT_THAT(Import({kAxolotl + key}).err,
+                ContainsRegex("not supported: [^\n]*sharding.tensor"));
+  }
+}
+
 TEST_F(ToolImport, SwitchesOnTheTrackersThatTheConfigNames) {
   for (const auto& [config, tracking] : std::vector<std::pair<std::string, std::string>>{
            {"report_to: [tensorboard, wandb, mlflow]", "tracking { wandb: true mlflow: true }"},
