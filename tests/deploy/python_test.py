@@ -88,7 +88,8 @@ class Python(PackageCase):
         for field, value in [("stepz", 1), ("steps", "many"), ("steps", 0)]:
             with self.assertRaisesRegex(self.octet.InvalidArgument, field):
                 client.submit(self.spec(**{field: value}))
-        queued = client.submit(self.spec(epochs=0.5))
+        queued = client.submit(self.spec(epochs=0.5) | {"labels": {"try": 7, "team": None}})
+        self.assertEqual(dict(queued.status().spec.labels), {"try": "7"})
         self.assertEqual(queued.status().spec.training.fractional_epochs, 0.5)
         self.assertRaises(self.octet.AlreadyExists, client.submit, self.spec(steps=1))
         self.assertRaises(self.octet.Timeout, queued.wait, timeout=0.1)

@@ -16,7 +16,7 @@ def _value(value: Any, field: Any, name: str) -> Any:
         if not isinstance(value, Mapping):
             raise InvalidArgument(f"{name} is {value!r}; it must be a dict")
         if field.message_type.GetOptions().map_entry:
-            return {str(key): str(item) for key, item in value.items()}
+            return {str(key): str(item) for key, item in value.items() if item is not None}
         return _section(value, field.message_type, f"{name}.")
     if not field.is_repeated:
         return _scalar(value)
