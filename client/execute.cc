@@ -112,7 +112,7 @@ absl::StatusOr<v1::Job> RunEmbedded(const Arguments& arguments, const v1::JobSpe
   if (job.ok()) return job;
   OCTET_RETURN_IF_ERROR(embedded->CheckAlive());
   if (!absl::IsCancelled(job.status())) return job;
-  if (task.kind_case() != v1::Task::KIND_NOT_SET) return Interrupted();
+  if (!IsTraining(task)) return Interrupted();
   return SaveAndStop(*embedded, console);
 }
 

@@ -22,6 +22,9 @@ inline bool IsCheckpointName(const std::string& choice) {
   return choice == kStartCheckpoint || choice == kLastCheckpoint || choice == kBestCheckpoint;
 }
 
+// A job that is given no task trains.
+inline bool IsTraining(const v1::Task& task) { return task.kind_case() == v1::Task::KIND_NOT_SET; }
+
 // Whether the task loads a checkpoint, which it does on the spec's ranks. Any other has one rank.
 inline bool UsesCheckpoint(const v1::Task& task) {
   return task.has_eval() || task.has_export_model() || task.has_generate();

@@ -138,7 +138,7 @@ absl::StatusOr<v1::JobSpec> AdmitSpec(const v1::JobSpec& spec, const v1::Task& t
   if (UsesCheckpoint(task)) {
     OCTET_RETURN_IF_ERROR(CheckUseOfCheckpoint(admitted, task));
     admitted.mutable_resources()->clear_min_ranks();
-  } else if (task.kind_case() != v1::Task::KIND_NOT_SET) {
+  } else if (!IsTraining(task)) {
     admitted.mutable_resources()->set_ranks(1);
     admitted.mutable_resources()->clear_min_ranks();
   }
@@ -148,7 +148,7 @@ absl::StatusOr<v1::JobSpec> AdmitSpec(const v1::JobSpec& spec, const v1::Task& t
                                                    ", but resources.ranks is ", wish.ranks(),
                                                    "; lower the first or raise the second"));
   }
-  if (task.kind_case() == v1::Task::KIND_NOT_SET || UsesCheckpoint(task)) {
+  if (IsTraining(task) || UsesCheckpoint(task)) {
     const v1::ResourcesSpec& wish = admitted.resources();
     OCTET_RETURN_IF_ERROR(CheckRankMultiple(admitted.sharding(), "resources.ranks", wish.ranks()));
     OCTET_RETURN_IF_ERROR(
@@ -174,7 +174,7 @@ absl::StatusOr<const v1::JobRecord*> AdmitSubmit(const JobTable& jobs, const v1:
                                                  " from another spec; use a new request_id"));
   }
   if (const v1::JobRecord* holder = jobs.FindByFolder(spec.output_dir());
-      holder != nullptr && task.kind_case() == v1::Task::KIND_NOT_SET) {
+      holder != nullptr && IsTraining(task)) {
     if (holder->job().owner() != owner) {
       return absl::AlreadyExistsError(
           absl::StrCat("output_dir ", spec.output_dir(), " is in use by job ", holder->job().id(),

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "common/task.h"
 #include "server/admission.h"
 #include "server/lifecycle.h"
 #include "server/recovery.h"
@@ -55,7 +56,7 @@ absl::Status Transition::Enqueue(const Submitted& event) {
     job.set_owner(event.owner);
     job.set_state(v1::JOB_STATE_QUEUED);
     *job.mutable_spec() = std::move(spec);
-    if (event.task.kind_case() != v1::Task::KIND_NOT_SET) *job.mutable_task() = event.task;
+    if (!IsTraining(event.task)) *job.mutable_task() = event.task;
     *job.mutable_create_time() = ToTimestamp(now_);
     OCTET_RETURN_IF_ERROR(CheckLimits(state_, job, now_));
   }

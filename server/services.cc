@@ -3,6 +3,7 @@
 #include <atomic>
 #include <thread>
 
+#include "common/task.h"
 #include "octet/v1/job_service.grpc.pb.h"
 #include "octet/v1/node_service.grpc.pb.h"
 #include "octet/v1/worker_service.grpc.pb.h"
@@ -16,8 +17,7 @@ namespace {
 using grpc::ServerContext;
 
 absl::Status CheckIsNoSession(const v1::SubmitJobRequest& request) {
-  if (!request.spec().has_session() || request.task().kind_case() != v1::Task::KIND_NOT_SET)
-    return absl::OkStatus();
+  if (!request.spec().has_session() || !IsTraining(request.task())) return absl::OkStatus();
   return absl::InvalidArgumentError(
       "the spec is a session's, which needs a client to drive it; open it with client.session in "
       "Python, or remove `session` and set data.train");

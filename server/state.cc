@@ -31,7 +31,7 @@ bool IsStarted(const v1::Job& job) {
   return job.state() == v1::JOB_STATE_PREPARING || job.state() == v1::JOB_STATE_RUNNING;
 }
 
-bool IsTask(const v1::Job& job) { return job.task().kind_case() != v1::Task::KIND_NOT_SET; }
+bool IsTask(const v1::Job& job) { return !IsTraining(job.task()); }
 
 bool IsEnding(const v1::JobRecord& record) {
   return record.stopping() || record.interruption() != v1::INTERRUPTION_UNSPECIFIED;

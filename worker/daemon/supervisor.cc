@@ -12,6 +12,7 @@
 #include "common/printable.h"
 #include "common/rpc/token.h"
 #include "common/spec/spec.h"
+#include "common/task.h"
 #include "common/unknown_fields.h"
 #include "worker/daemon/event_reader.h"
 
@@ -66,7 +67,7 @@ Supervisor::Supervisor(const RankSetup& setup, v1::RankStart start, ReportFn rep
     : setup_(setup),
       start_(std::move(start)),
       report_(std::move(report)),
-      is_task_(start_.task().kind_case() != v1::Task::KIND_NOT_SET),
+      is_task_(!IsTraining(start_.task())),
       hang_timeout_seconds_(WithDefaults(start_.spec()).resources().hang_timeout_seconds()),
       thread_([this] { Conclude(Run()); }) {}
 
