@@ -1,7 +1,4 @@
-#include <unistd.h>
-
 #include <algorithm>
-#include <cstdlib>
 #include <iostream>
 
 #include "absl/strings/str_cat.h"
@@ -11,6 +8,7 @@
 #include "client/execute.h"
 #include "client/follow.h"
 #include "client/text.h"
+#include "client/watch/style.h"
 #include "common/printable.h"
 #include "common/spec/json.h"
 #include "common/spec/reader.h"
@@ -20,7 +18,7 @@ namespace {
 
 constexpr int32_t kIgnoredLabel = -100;
 
-std::string FormatSample(const v1::PreviewSample& sample, int number, bool colour) {
+std::string FormatSample(const v1::PreviewSample& sample, int number, const Style& style) {
   const auto& labels = sample.labels();
   // Nothing predicts the first token.
   const int64_t targets = std::count_if(labels.begin() + !labels.empty(), labels.end(),
@@ -34,19 +32,17 @@ std::string FormatSample(const v1::PreviewSample& sample, int number, bool colou
   }
   for (const v1::Piece& piece : sample.pieces()) {
     const std::string shown = Printable(piece.text());
-    text += !piece.target() ? shown
-            : colour        ? "\x1b[32m\u27e6" + shown + "\u27e7\x1b[0m"
-                            : "\u27e6" + shown + "\u27e7";
+    text += piece.target() ? style.Paint(Style::kGreen, "\u27e6" + shown + "\u27e7") : shown;
   }
   return text + "\n";
 }
 
-std::string FormatPreview(const v1::Preview& preview, bool colour) {
+std::string FormatPreview(const v1::Preview& preview, const Style& style) {
   std::string text;
   int number = 0;
   for (const v1::PreviewSample& sample : preview.samples()) {
     if (sample.side() != "rejected") ++number;
-    text += FormatSample(sample, number, colour);
+    text += FormatSample(sample, number, style);
   }
   std::vector<Row> rows;
   for (const v1::NamedCount& count : preview.counts()) {
@@ -67,9 +63,8 @@ absl::StatusOr<ExitStatus> Preview(const Arguments& arguments) {
   OCTET_ASSIGN_OR_RETURN(const v1::Job job, RunTask(arguments, spec, task, console));
   if (!job.has_preview()) return ReportOutcome(job, arguments.json, console);
   console.ClearLive();
-  const bool colour = isatty(STDOUT_FILENO) == 1 && std::getenv("NO_COLOR") == nullptr;
   std::cout << (arguments.json ? ToJson(job.preview()) + "\n"
-                               : FormatPreview(job.preview(), colour));
+                               : FormatPreview(job.preview(), Style::OfStandardOutput()));
   return ExitStatus::kDone;
 }
 

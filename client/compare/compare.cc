@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include <algorithm>
 #include <iostream>
 
@@ -36,12 +34,10 @@ absl::StatusOr<ExitStatus> Compare(const Arguments& arguments) {
     }
     OCTET_ASSIGN_OR_RETURN(runs.emplace_back(), FetchRun(*cluster, operand));
   }
-  Style style = Style::FromEnvironment();
-  style.color &= isatty(STDOUT_FILENO) == 1;
   if (arguments.json) {
     std::cout << ComparisonJson(std::move(runs));
   } else {
-    std::cout << RenderComparison(std::move(runs), kChartColumns, style);
+    std::cout << RenderComparison(std::move(runs), kChartColumns, Style::OfStandardOutput());
   }
   return ExitStatus::kDone;
 }

@@ -1,5 +1,7 @@
 #include "client/watch/style.h"
 
+#include <unistd.h>
+
 #include <cstdlib>
 
 #include "absl/strings/ascii.h"
@@ -23,6 +25,12 @@ Style Style::FromEnvironment() {
   const std::string locale = absl::AsciiStrToLower(FirstOf({"LC_ALL", "LC_CTYPE", "LANG"}));
   return {.unicode = absl::StrContains(locale, "utf-8") || absl::StrContains(locale, "utf8"),
           .color = FirstOf({"NO_COLOR"}).empty()};
+}
+
+Style Style::OfStandardOutput() {
+  Style style = FromEnvironment();
+  style.color &= isatty(STDOUT_FILENO) == 1;
+  return style;
 }
 
 std::string Style::Paint(Ink ink, std::string_view text) const {

@@ -12,6 +12,8 @@ struct Style {
 
   // By the locale's variables and NO_COLOR.
   static Style FromEnvironment();
+  // The same, with no colour unless standard output is a terminal.
+  static Style OfStandardOutput();
 
   std::string Paint(Ink ink, std::string_view text) const;
   // `count` times the first glyph, or the second where there is only ASCII.
