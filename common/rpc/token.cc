@@ -1,5 +1,7 @@
 #include "common/rpc/token.h"
 
+#include <openssl/crypto.h>
+
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
@@ -26,10 +28,8 @@ absl::StatusOr<std::string> ReadToken(const std::string& path) {
 }
 
 bool IsSameToken(absl::string_view given, absl::string_view expected) {
-  if (given.size() != expected.size()) return false;
-  volatile int difference = 0;
-  for (size_t i = 0; i < given.size(); ++i) difference = difference | (given[i] ^ expected[i]);
-  return difference == 0;
+  return given.size() == expected.size() &&
+         CRYPTO_memcmp(given.data(), expected.data(), given.size()) == 0;
 }
 
 }  // namespace octet::rpc
