@@ -36,79 +36,13 @@ class CommandLine {
     // Also before the verb, so that a shell alias can name the cluster.
     AddConnection(app_);
 
-    CLI::App& run = AddVerb("run", "Train on this machine", Run);
-    AddSpec(run);
-    run.add_option("--metrics-listen", arguments_.metrics_listen, "Serve /metrics on HOST:PORT");
-    run.add_option("--workers", arguments_.workers,
-                   "Split the ranks over this many workers, each counted as a node")
-        ->check(CLI::Range(1, 64));
-    run.add_option("--test-ranks-per-gpu", arguments_.ranks_per_gpu,
-                   "Count each GPU this many times; slow, and only for tests")
-        ->check(CLI::Range(1, 64));
-    CLI::App& plan =
-        AddClusterVerb("plan", "Say what a job would choose and need, and whether it fits", Plan);
-    AddSpec(plan);
-    plan.add_option("--gpu", arguments_.gpu, "Plan for a card that is not here, such as h100-80gb")
-        ->type_name("CARD");
-    plan.add_option("--gpus-per-node", arguments_.gpus_per_node,
-                    "Default: those that are here, or up to 8 of a named card")
-        ->check(CLI::Range(1, kMaxPlanRanks));
-    plan.add_option("--link", arguments_.link,
-                    "Each node's link to the others, such as 100Gbit; default: 200Gbit a rank")
-        ->type_name("RATE");
-    plan.add_flag("--ops", arguments_.list_ops, "Also list the ops that a micro-batch runs");
-    CLI::App& bench = AddClusterVerb("bench", "Time a job in BF16 and in FP8", Bench);
-    AddSpec(bench);
-    bench.add_option("--steps", arguments_.steps, "How many to time in each; default: 3")
-        ->check(CLI::Range(1, kMaxBenchSteps));
-    CLI::App& preview =
-        AddClusterVerb("preview", "Show a job's first samples as the model sees them", Preview);
-    AddSpec(preview);
-    preview.add_option("--samples", arguments_.samples, "How many to show; default: 3")
-        ->check(CLI::Range(1, kMaxPreviewSamples));
+    // In the order of --help.
+    AddRunVerb();
+    AddTrialVerbs();
     AddResultVerbs();
-    CLI::App& importer =
-        AddVerb("import", "Turn another trainer's configs into a job spec", Import);
-    importer.add_option("FILE", arguments_.files, "One config or more, in YAML or JSON")
-        ->required();
-    importer.add_option("--from", arguments_.tool, "Whose defaults apply; default: the keys tell")
-        ->transform(CLI::IsMember({"trainer", "trl", "axolotl", "llamafactory"}, CLI::ignore_case));
-    CLI::App& submit =
-        AddClusterVerb("submit", "Queue a job on a cluster and print its id", Submit);
-    AddSpec(submit);
-    submit
-        .add_option("--sweep", arguments_.sweeps,
-                    "Queue a job for each value; if repeated, for each combination")
-        ->allow_extra_args(false)
-        ->type_name("FIELD=A,B,C");
-    AddFilters(AddClusterVerb("list", "List the jobs, newest first", List));
-    AddClusterVerb("compare", "Show how runs differ and which did best", Compare)
-        .add_option("ID_OR_FOLDER", arguments_.runs,
-                    "Jobs, output folders, or the folder of a whole sweep")
-        ->required();
-    AddJobVerb("status", "Show one job", Status);
-    AddJobVerb("watch", "Show a job's progress until it ends", Watch);
-    AddJobVerb("logs", "Print a job's log", Logs)
-        .add_flag("-f,--follow", arguments_.follow, "Go on until the job ends");
-    AddJobVerb("wait", "Wait for a job to end, and exit with its outcome", Wait)
-        .add_option("--timeout", arguments_.timeout_seconds, "Give up after 90, 90s, 15m or 2h")
-        ->transform(CLI::AsNumberWithUnit(
-            std::map<std::string, double>{{"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}}))
-        ->type_name("TIME");
-    AddJobVerb("pause", "Save a job and free its slots", Pause);
-    AddJobVerb("resume", "Queue a paused job again", Resume);
-    AddJobVerb("checkpoint", "Save a running job now", Checkpoint);
-    AddJobVerb("cancel", "Stop a job", Cancel);
-    AddJobVerb("delete", "Forget a job that has ended, but keep its output", Delete);
-    AddClusterVerb("nodes", "List the workers", Nodes);
-    AddClusterVerb("users", "List the users with their limits and GPU time", Users);
-    CLI::App& drain = AddNodeVerb(
-        "drain", "Give a worker no new jobs, and move those that can go elsewhere", Drain);
-    CLI::Option* keep_jobs =
-        drain.add_flag("--keep-jobs", arguments_.keep_jobs, "Let its jobs run on to their end");
-    drain.add_flag("--requeue", arguments_.requeue, "Also requeue jobs with nowhere else to go")
-        ->excludes(keep_jobs);
-    AddNodeVerb("undrain", "Give a drained worker jobs again", Undrain);
+    AddImportVerb();
+    AddQueueVerbs();
+    AddOperatorVerbs();
     AddVerb("doctor", "Check this machine's GPUs, driver and libraries", Doctor);
     CLI::App& completion = AddVerb(
         "completion", "Print the script that completes commands in a shell", PrintCompletionScript);
@@ -184,6 +118,42 @@ class CommandLine {
     return verb;
   }
 
+  void AddRunVerb() {
+    CLI::App& run = AddVerb("run", "Train on this machine", Run);
+    AddSpec(run);
+    run.add_option("--metrics-listen", arguments_.metrics_listen, "Serve /metrics on HOST:PORT");
+    run.add_option("--workers", arguments_.workers,
+                   "Split the ranks over this many workers, each counted as a node")
+        ->check(CLI::Range(1, 64));
+    run.add_option("--test-ranks-per-gpu", arguments_.ranks_per_gpu,
+                   "Count each GPU this many times; slow, and only for tests")
+        ->check(CLI::Range(1, 64));
+  }
+
+  void AddTrialVerbs() {
+    CLI::App& plan =
+        AddClusterVerb("plan", "Say what a job would choose and need, and whether it fits", Plan);
+    AddSpec(plan);
+    plan.add_option("--gpu", arguments_.gpu, "Plan for a card that is not here, such as h100-80gb")
+        ->type_name("CARD");
+    plan.add_option("--gpus-per-node", arguments_.gpus_per_node,
+                    "Default: those that are here, or up to 8 of a named card")
+        ->check(CLI::Range(1, kMaxPlanRanks));
+    plan.add_option("--link", arguments_.link,
+                    "Each node's link to the others, such as 100Gbit; default: 200Gbit a rank")
+        ->type_name("RATE");
+    plan.add_flag("--ops", arguments_.list_ops, "Also list the ops that a micro-batch runs");
+    CLI::App& bench = AddClusterVerb("bench", "Time a job in BF16 and in FP8", Bench);
+    AddSpec(bench);
+    bench.add_option("--steps", arguments_.steps, "How many to time in each; default: 3")
+        ->check(CLI::Range(1, kMaxBenchSteps));
+    CLI::App& preview =
+        AddClusterVerb("preview", "Show a job's first samples as the model sees them", Preview);
+    AddSpec(preview);
+    preview.add_option("--samples", arguments_.samples, "How many to show; default: 3")
+        ->check(CLI::Range(1, kMaxPreviewSamples));
+  }
+
   void AddResultVerbs() {
     AddCheckpointVerb("eval", "Measure a checkpoint's loss and accuracy on data.eval", Eval);
     CLI::App& exporter =
@@ -203,6 +173,57 @@ class CommandLine {
     generate.add_option("--temperature", arguments_.temperature,
                         "Sample; default: 0, which is greedy");
     generate.add_option("--seed", arguments_.seed, "For sampling; default: 0");
+  }
+
+  void AddImportVerb() {
+    CLI::App& importer =
+        AddVerb("import", "Turn another trainer's configs into a job spec", Import);
+    importer.add_option("FILE", arguments_.files, "One config or more, in YAML or JSON")
+        ->required();
+    importer.add_option("--from", arguments_.tool, "Whose defaults apply; default: the keys tell")
+        ->transform(CLI::IsMember({"trainer", "trl", "axolotl", "llamafactory"}, CLI::ignore_case));
+  }
+
+  void AddQueueVerbs() {
+    CLI::App& submit =
+        AddClusterVerb("submit", "Queue a job on a cluster and print its id", Submit);
+    AddSpec(submit);
+    submit
+        .add_option("--sweep", arguments_.sweeps,
+                    "Queue a job for each value; if repeated, for each combination")
+        ->allow_extra_args(false)
+        ->type_name("FIELD=A,B,C");
+    AddFilters(AddClusterVerb("list", "List the jobs, newest first", List));
+    AddClusterVerb("compare", "Show how runs differ and which did best", Compare)
+        .add_option("ID_OR_FOLDER", arguments_.runs,
+                    "Jobs, output folders, or the folder of a whole sweep")
+        ->required();
+    AddJobVerb("status", "Show one job", Status);
+    AddJobVerb("watch", "Show a job's progress until it ends", Watch);
+    AddJobVerb("logs", "Print a job's log", Logs)
+        .add_flag("-f,--follow", arguments_.follow, "Go on until the job ends");
+    AddJobVerb("wait", "Wait for a job to end, and exit with its outcome", Wait)
+        .add_option("--timeout", arguments_.timeout_seconds, "Give up after 90, 90s, 15m or 2h")
+        ->transform(CLI::AsNumberWithUnit(
+            std::map<std::string, double>{{"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}}))
+        ->type_name("TIME");
+    AddJobVerb("pause", "Save a job and free its slots", Pause);
+    AddJobVerb("resume", "Queue a paused job again", Resume);
+    AddJobVerb("checkpoint", "Save a running job now", Checkpoint);
+    AddJobVerb("cancel", "Stop a job", Cancel);
+    AddJobVerb("delete", "Forget a job that has ended, but keep its output", Delete);
+  }
+
+  void AddOperatorVerbs() {
+    AddClusterVerb("nodes", "List the workers", Nodes);
+    AddClusterVerb("users", "List the users with their limits and GPU time", Users);
+    CLI::App& drain = AddNodeVerb(
+        "drain", "Give a worker no new jobs, and move those that can go elsewhere", Drain);
+    CLI::Option* keep_jobs =
+        drain.add_flag("--keep-jobs", arguments_.keep_jobs, "Let its jobs run on to their end");
+    drain.add_flag("--requeue", arguments_.requeue, "Also requeue jobs with nowhere else to go")
+        ->excludes(keep_jobs);
+    AddNodeVerb("undrain", "Give a drained worker jobs again", Undrain);
   }
 
   void AddSpec(CLI::App& verb) {
