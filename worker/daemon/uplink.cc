@@ -14,19 +14,19 @@
 namespace octet::worker {
 namespace {
 
-struct Session {
+struct StreamOutcome {
   bool welcomed = false;
-  absl::Status end;
+  absl::Status status;
 };
 
-Session RunSession(const rpc::Connection& connection, Agent& agent, bool wait_for_server,
-                   const std::stop_token& stop) {
+StreamOutcome RunStream(const rpc::Connection& connection, Agent& agent, bool wait_for_server,
+                        const std::stop_token& stop) {
   const std::unique_ptr<grpc::ClientContext> context = connection.NewContext();
   context->set_wait_for_ready(wait_for_server);
   const std::stop_callback cancel(stop, [&] { context->TryCancel(); });
   const auto stub = v1::WorkerService::NewStub(connection.channel());
   const auto stream = stub->Connect(context.get());
-  Session session;
+  StreamOutcome outcome;
   if (stream->Write(agent.Greet())) {
     const std::jthread writer([&](const std::stop_token& ended) {
       while (const std::optional<v1::ConnectRequest> message = agent.NextMessage(ended)) {
@@ -36,15 +36,15 @@ Session RunSession(const rpc::Connection& connection, Agent& agent, bool wait_fo
     v1::ConnectResponse command;
     while (stream->Read(&command)) {
       if (command.has_welcome()) {
-        session.welcomed = true;
+        outcome.welcomed = true;
         spdlog::info("connected to a server of version {}", command.welcome().server_version());
       }
       agent.Obey(command);
     }
     agent.NoteDisconnect();
   }
-  session.end = rpc::FromGrpc(stream->Finish());
-  return session;
+  outcome.status = rpc::FromGrpc(stream->Finish());
+  return outcome;
 }
 
 }  // namespace
@@ -52,21 +52,22 @@ Session RunSession(const rpc::Connection& connection, Agent& agent, bool wait_fo
 absl::Status KeepConnected(const rpc::Connection& connection, Agent& agent,
                            const std::stop_token& stop) {
   bool ever_welcomed = false;
-  absl::Status last_end;
+  absl::Status last_status;
   while (true) {
     // The first try fails at once, so that its cause is logged. The next waits for the server.
-    const Session session = RunSession(connection, agent, absl::IsUnavailable(last_end), stop);
+    const StreamOutcome outcome =
+        RunStream(connection, agent, absl::IsUnavailable(last_status), stop);
     if (stop.stop_requested()) return absl::OkStatus();
-    ever_welcomed |= session.welcomed;
+    ever_welcomed |= outcome.welcomed;
     if (!ever_welcomed &&
-        (absl::IsUnauthenticated(session.end) || absl::IsPermissionDenied(session.end))) {
-      return absl::PermissionDeniedError(session.end.message());
+        (absl::IsUnauthenticated(outcome.status) || absl::IsPermissionDenied(outcome.status))) {
+      return absl::PermissionDeniedError(outcome.status.message());
     }
-    if (session.welcomed || session.end != last_end) {
-      spdlog::warn("no connection to the server; trying again: {}", session.end.ToString());
+    if (outcome.welcomed || outcome.status != last_status) {
+      spdlog::warn("no connection to the server; trying again: {}", outcome.status.ToString());
     }
-    last_end = session.end;
-    Pause(std::chrono::milliseconds(absl::IsUnavailable(last_end) ? 50 : 1000), stop);
+    last_status = outcome.status;
+    Pause(std::chrono::milliseconds(absl::IsUnavailable(last_status) ? 50 : 1000), stop);
   }
 }
 
