@@ -55,14 +55,15 @@ State Restore(std::vector<v1::JobRecord> jobs, std::vector<NodeRecord> nodes, ab
   for (v1::JobRecord& record : jobs) {
     Upgrade(record, now);
     LimitTimers(record, now);
-    // A node's own row may be missing if it joined while the disk was full.
-    for (const v1::Placement& placement : record.job().placements()) {
-      if (!IsStarted(record.job())) break;
-      NodeRecord& node = state.nodes[placement.node()];
-      node.hello.set_name(placement.node());
-      node.down_since = now;
+    if (IsStarted(record.job())) {
+      // A node's own row may be missing if it joined while the disk was full.
+      for (const v1::Placement& placement : record.job().placements()) {
+        NodeRecord& node = state.nodes[placement.node()];
+        node.hello.set_name(placement.node());
+        node.down_since = now;
+      }
+      state.usage.try_emplace(record.job().owner());
     }
-    if (IsStarted(record.job())) state.usage.try_emplace(record.job().owner());
     state.jobs.Put(std::move(record));
   }
   // Jobs trained on while no server ran, so that time counts.
