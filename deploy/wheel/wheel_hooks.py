@@ -23,6 +23,7 @@ def nvidia_wheels(plugin: Path) -> list[str]:
     return [
         f"nvidia-cublas{suffix}=={cuda}.*",
         f"nvidia-cuda-nvrtc{suffix}=={cuda}.*",
+        # All that the plugin accepts. PyTorch pins its own, and may share the environment.
         f"nvidia-cudnn-cu{cuda}>=9.15.1,<10",
         f"nvidia-nccl-cu{cuda}>=2.13,<3",
     ]
