@@ -225,6 +225,12 @@ TEST_F(RowMeaning, APreferencePairIsOneSampleOfBothSidesInEachSpelling) {
             "u:Q$a:[good$]u:Q$a:[bad$]");
 }
 
+TEST_F(RowMeaning, APairWhoseMessagesAreEmptyTextTakesItsPromptFromElsewhere) {
+  const std::string pair = "'messages': '', 'chosen': 'good', 'rejected': 'bad'}";
+  EXPECT_EQ(Shown(Json("{'prompt': 'Q', " + pair)), "Q[good$]Q[bad$]");
+  EXPECT_REFUSED(Prepare(Json("{" + pair)), "line 1", "no `prompt`");
+}
+
 TEST_F(RowMeaning, APairWithoutASideOrAPromptOrAmongOtherRowsIsRefused) {
   const std::string pair = Json("{'prompt': 'Q', 'chosen': 'good', 'rejected': 'bad'}\n");
   EXPECT_REFUSED(Prepare(pair + Json("{'prompt': 'Q', 'chosen': 'good'}")), "line 2", "`rejected`");

@@ -156,9 +156,11 @@ absl::Status CheckVerdict(const Cells& cells, const Row& row) {
 bool HasQuestionForMessages(const Cells& cells) {
   if (cells.layout().form != RowForm::kMessages || cells.Peek(Role::kChosen) == nullptr)
     return false;
-  const Json& messages = *cells.Peek(Role::kMessages);
-  return messages.is_string() &&
-         !AsMessages(jinja::Value::String(messages.get<std::string>())).is_list();
+  const Json* messages = cells.Peek(Role::kMessages);
+  // That text is empty.
+  if (messages == nullptr) return true;
+  return messages->is_string() &&
+         !AsMessages(jinja::Value::String(messages->get<std::string>())).is_list();
 }
 
 // Whether a row that was read in another form is a pair, and that form only its prompt.
