@@ -5,6 +5,7 @@
 #include "worker/chat/omissions.h"
 #include "worker/chat/tool_calls.h"
 #include "worker/chat/values.h"
+#include "worker/tokenizer/unicode.h"
 
 namespace octet {
 namespace {
@@ -164,9 +165,10 @@ Range ChatTemplate::Narrow(const Text& text, Range turn) const {
         bytes.substr(turn.begin, std::min(first.end, turn.end) - turn.begin);
     // A chat's first turn may also hold the BOS, or a default system message.
     const size_t header = turn.origin == 0 ? lead.find(header_) : std::string_view::npos;
-    turn.begin += header != std::string_view::npos
-                      ? header + header_.size()
-                      : std::ranges::mismatch(lead, header_).in1 - lead.begin();
+    turn.begin +=
+        header != std::string_view::npos
+            ? header + header_.size()
+            : CharacterStart(lead, std::ranges::mismatch(lead, header_).in1 - lead.begin());
   }
   const auto is_own_space = [&](size_t at) {
     return LengthWithoutLastSpace(bytes.substr(at, 1)) == 0 &&

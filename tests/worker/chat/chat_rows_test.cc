@@ -162,6 +162,18 @@ TEST_F(ChatRows, KeepTheNameOfASpecialTokenInAMessageAsText) {
   }
 }
 
+TEST_F(ChatRows, StartATurnAtAWholeCharacter) {
+  // The two accented letters have the same first byte.
+  UseTemplate(
+      "{% for m in messages %}>\u00e8{{ m.content }};{% endfor %}"
+      "{{ '>\u00e9' if add_generation_prompt }}");
+  const std::string row = R"({"instruction": "Q", "output": "A"})";
+  EXPECT_EQ(Shown(row), ">\u00e8Q;>[\u00e8A;]");
+  // This one normalises its text, which must be valid for that.
+  settings_.tokenizer = SmallTokenizer("qwen");
+  ASSERT_OK(Prepare(row));
+}
+
 TEST_F(ChatRows, AreTheSameInEveryForm) {
   UseTemplate(kTemplate);
   for (const char* row :

@@ -21,7 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise it with any change to the token file's layout or to the samples that some input gives.
-constexpr int kCacheVersion = 7;
+constexpr int kCacheVersion = 8;
 
 std::string KeyOfSettings(const v1::DataSpec& spec, const DataSettings& settings) {
   ContentHash key;
