@@ -5,6 +5,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/files.h"
+#include "worker/checkpoint/model_files.h"
+#include "worker/checkpoint/peft_config.h"
 #include "worker/job/exporter.h"
 #include "worker/job/rendezvous.h"
 
@@ -41,8 +43,9 @@ absl::Status CheckTarget(const fs::path& folder, const fs::path& output_dir) {
 // The config goes last, so that nothing loads the folder before it is whole.
 absl::Status MoveUp(const fs::path& draft) {
   OCTET_ASSIGN_OR_RETURN(std::vector<std::string> names, ListFolder(draft));
-  std::ranges::partition(names,
-                         [](const std::string& name) { return !name.ends_with("config.json"); });
+  std::ranges::partition(names, [](const std::string& name) {
+    return name != kModelConfigFile && name != kAdapterConfigFile;
+  });
   for (const std::string& name : names) {
     const fs::path target = draft.parent_path() / name;
     if (std::rename((draft / name).c_str(), target.c_str()) != 0) return FileError("write", target);

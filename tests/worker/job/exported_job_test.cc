@@ -1,5 +1,8 @@
 // What an export holds, also when the job's files change under it.
 
+#include <sys/inotify.h>
+#include <unistd.h>
+
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
@@ -8,6 +11,7 @@
 #include "tests/testing/bytes.h"
 #include "tests/testing/fixtures.h"
 #include "tests/worker/job/outcome.h"
+#include "worker/job/export_folder.h"
 
 namespace octet::testing {
 namespace {
@@ -95,6 +99,31 @@ TEST_F(ExportedJob, HoldsTheFilesAsTheyWereAtTheStart) {
   EXPECT_EQ(Read("out/model/generation_config.json")["top_k"], 7);
   EXPECT_EQ(*ReadFile(Path("out/model/tokenizer.json")), tokenizer);
   EXPECT_EQ(*ReadFile(Path("out/model/chat_template.jinja")), kTemplate);
+}
+
+TEST_F(ExportedJob, GetsItsConfigLastInAFolderThatAClientNames) {
+  fs::create_directory(Path("named"));
+  const Descriptor arrivals(inotify_init1(IN_CLOEXEC | IN_NONBLOCK));
+  ASSERT_GE(inotify_add_watch(arrivals.get(), Path("named").c_str(), IN_MOVED_TO), 0);
+  const TaskFn task = [&](const Attempt& attempt,
+                          Inputs& inputs) -> absl::StatusOr<v1::RankResult> {
+    OCTET_ASSIGN_OR_RETURN(const auto trainer,
+                           Trainer::Create(inputs, attempt.backend, attempt.progress));
+    OCTET_RETURN_IF_ERROR(ExportTo(attempt, *trainer, Path("named")));
+    return v1::RankResult();
+  };
+  const v1::RankStart start =
+      StartOf(Path("base/job.yaml"), {"output_dir=" + Path("out").string()});
+  Signals signals;
+  ASSERT_FALSE(RunWithInputs(
+                   start, start.spec(), task, [](const auto&) {}, nullptr, signals)
+                   .has_failure());
+
+  // Each event ends with a name and some zeros.
+  std::string events(4096, '\0');
+  ASSERT_GT(read(arrivals.get(), events.data(), events.size()), 0);
+  events.resize(events.find_last_not_of('\0') + 1);
+  EXPECT_EQ(events.substr(events.rfind('\0') + 1), "config.json");
 }
 
 TEST_F(ExportedJob, DoesNotResumeWithAnotherConfigTokenizerOrTemplate) {
