@@ -45,7 +45,7 @@ absl::Status AwaitOnAllRanks(ProcessGroup& world, const std::future<T>& work) {
 }  // namespace
 
 Checkpointer::Checkpointer(const Attempt& attempt, Trainer& trainer)
-    : attempt_(attempt), engine_(trainer.engine()) {
+    : attempt_(attempt), trainer_(trainer) {
   const ParameterTable& table = trainer.table();
   if (table.has_adapters()) base_ = {trainer.inputs().base_hash(), table.adapter_scale};
   const Precision& precision = trainer.layout().precision;
@@ -90,7 +90,13 @@ char* Checkpointer::AwaitSnapshot() {
   return static_cast<char*>(snapshot_.get());
 }
 
+bool Checkpointer::IsDueAfter(int64_t step, bool is_sound) {
+  overdue_ |= trainer_.SavesAfter(step);
+  return overdue_ && is_sound;
+}
+
 absl::Status Checkpointer::Start(const Position& position, std::optional<double> eval_loss) {
+  overdue_ = false;
   OCTET_RETURN_IF_ERROR(Finish());
   pending_ = {position, eval_loss, engine_.counters(), parameters_};
   pending_->base = base_;

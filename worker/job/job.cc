@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/cpu/backend.h"
 #include "worker/host/transport.h"
+#include "worker/job/endings.h"
 #include "worker/job/full_disk.h"
 #include "worker/job/recorded_run.h"
 #include "worker/job/reference_pass.h"
@@ -20,13 +21,6 @@
 
 namespace octet {
 namespace {
-
-v1::RankResult Ended(const std::string& summary, bool stopped = false) {
-  v1::RankResult result;
-  result.set_summary(summary);
-  result.set_stopped(stopped);
-  return result;
-}
 
 void Announce(const Inputs& inputs) {
   for (const auto* notices : {&inputs.config.notices, &inputs.data.notices}) {
@@ -48,7 +42,7 @@ void AnnounceResumption(const Resumption& resumption, Trainer& trainer) {
 }
 
 v1::RankResult ResultOf(const Attempt& attempt, const TrainingEnd& end, int64_t total_steps) {
-  if (!end.finished) return Ended(absl::StrCat("stopped after step ", end.step), /*stopped=*/true);
+  if (!end.finished) return StoppedAfter(end.step);
   if (attempt.start.spec().data().synthetic()) return Ended("no model is saved for synthetic data");
   if (attempt.output == nullptr) return Ended("");
   std::string summary = "the model";

@@ -9,20 +9,18 @@
 #include "common/spec/meaning.h"
 #include "common/work_count.h"
 #include "worker/job/checkpointer.h"
+#include "worker/job/endings.h"
 #include "worker/job/export_folder.h"
 #include "worker/job/full_disk.h"
 #include "worker/job/session_batch.h"
 #include "worker/job/session_client.h"
+#include "worker/job/step_report.h"
 #include "worker/planner/step_cost.h"
 
 namespace octet {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-
-double SecondsSince(Clock::time_point begin) {
-  return std::chrono::duration<double>(Clock::now() - begin).count();
-}
 
 void Copy(const Logprobs& logprobs, google::protobuf::RepeatedPtrField<v1::SampleLogprobs>& to) {
   for (const auto& [sample, own] : logprobs)
@@ -151,16 +149,13 @@ class Session {
     report.set_samples(done.samples);
     if (is_first_rank()) OCTET_RETURN_IF_ERROR(attempt_.output->Append(report));
     attempt_.emit(event);
-    // It waits for a finite step, or a diverging session would rotate its good checkpoints away.
-    overdue_ |= saver_ && trainer_.SavesAfter(step_);
-    if (overdue_ && !report.skipped()) OCTET_RETURN_IF_ERROR(StartSave());
+    if (saver_ && saver_->IsDueAfter(step_, !report.skipped())) OCTET_RETURN_IF_ERROR(StartSave());
     v1::SessionAnswer answer;
     *answer.mutable_optim_step()->mutable_report() = report;
     return answer;
   }
 
   absl::Status StartSave() {
-    overdue_ = false;
     last_save_ = step_;
     return saver_->Start({.step = step_}, /*eval_loss=*/std::nullopt);
   }
@@ -181,8 +176,7 @@ class Session {
   Answer Checkpoint() {
     if (!saver_ || step_ == 0) {
       return Refusal(absl::FailedPreconditionError(
-          saver_ ? "no step has run, so there is nothing to save"
-                 : "checkpoints are off, since checkpoint.every_steps is 0"));
+          saver_ ? "no step has run, so there is nothing to save" : kCheckpointsAreOff));
     }
     OCTET_RETURN_IF_ERROR(Save());
     if (!saver_->outcome().ok()) return NotSaved();
@@ -230,9 +224,7 @@ class Session {
     }
     if (saver_ && step_ > 0) absl::StrAppend(&summary, "; that step is in ", CheckpointPath());
     if (pending_.samples > 0) absl::StrAppend(&summary, "; later gradients were not applied");
-    v1::RankResult result;
-    result.set_summary(summary);
-    return result;
+    return Ended(summary);
   }
 
   absl::StatusOr<v1::RankResult> Stop() {
@@ -244,10 +236,7 @@ class Session {
     OCTET_RETURN_IF_ERROR(RetryWhileDiskIsFull(attempt_.world, attempt_.progress,
                                                {.write = write, .may_stop = [] { return false; }})
                               .status());
-    v1::RankResult result;
-    result.set_summary(absl::StrCat("stopped after step ", step_));
-    result.set_stopped(true);
-    return result;
+    return StoppedAfter(step_);
   }
 
   const Attempt& attempt_;
@@ -258,7 +247,6 @@ class Session {
   int64_t step_;
   // The step of the last save that was started, or that the session resumed from.
   int64_t last_save_;
-  bool overdue_ = false;
   Pending pending_;
   std::optional<Checkpointer> saver_;
 };

@@ -207,8 +207,8 @@ absl::StatusOr<v1::StepReport> Trainer::Step(int64_t step) {
   OCTET_RETURN_IF_ERROR(inputs_.data.read_failure->status());
   overflowed_ = result.overflowed;
 
-  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - begin;
-  report.MergeFrom(ReportOf(result, StepShapeOf(*inputs_.data.train, samples), took.count()));
+  const double seconds = SecondsSince(begin);
+  report.MergeFrom(ReportOf(result, StepShapeOf(*inputs_.data.train, samples), seconds));
   report.set_step(step);
   report.set_learning_rate(schedule_.LearningRate(step));
   report.set_samples(std::ssize(samples));

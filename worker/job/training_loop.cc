@@ -13,15 +13,12 @@
 #include "worker/job/exporter.h"
 #include "worker/job/full_disk.h"
 #include "worker/job/resume.h"
+#include "worker/job/step_report.h"
 
 namespace octet {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-
-double SecondsSince(Clock::time_point begin) {
-  return std::chrono::duration<double>(Clock::now() - begin).count();
-}
 
 std::optional<double> EvalLossOf(const v1::StepReport& report) {
   return report.has_eval_loss() ? std::optional(report.eval_loss()) : std::nullopt;
@@ -183,10 +180,7 @@ class Loop {
       return absl::OkStatus();
     }
     const Clock::time_point begin = Clock::now();
-    // It waits for a finite step, or a diverging job would rotate its good checkpoints away.
-    overdue_ |= trainer_.SavesAfter(report.step());
-    if (asked || must_save || (overdue_ && skips_ == 0)) {
-      overdue_ = false;
+    if (saver_->IsDueAfter(report.step(), skips_ == 0) || asked || must_save) {
       OCTET_RETURN_IF_ERROR(StartSave(report.step()));
       report.mutable_phase_seconds()->set_checkpoint(SecondsSince(begin));
     } else if ((flags & Signals::kWriting) == 0) {
@@ -199,8 +193,7 @@ class Loop {
     v1::RankEvent event;
     event.mutable_checkpoint()->set_step(step);
     event.mutable_checkpoint()->set_problem(
-        !HasCheckpoints(spec_) ? "checkpoints are off, since checkpoint.every_steps is 0"
-                               : "nothing is saved for synthetic data");
+        HasCheckpoints(spec_) ? "nothing is saved for synthetic data" : kCheckpointsAreOff);
     attempt_.emit(event);
   }
 
@@ -211,7 +204,6 @@ class Loop {
   std::optional<BestStep> best_;
   // Measured after the last step that ran.
   std::optional<double> eval_loss_;
-  bool overdue_ = false;
   // The attempt has run its last step, and a checkpoint holds that.
   bool saved_ = false;
   std::optional<Checkpointer> saver_;
