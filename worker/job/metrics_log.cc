@@ -4,13 +4,12 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <map>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
-#include "common/json_object.h"
 #include "common/spec/json.h"
+#include "worker/tracking/metrics_lines.h"
 #include "worker/tracking/unwritten.h"
 
 namespace octet {
@@ -51,56 +50,6 @@ std::string MetricsLine(const v1::StepReport& report) {
   return line.dump() + "\n";
 }
 
-constexpr int64_t kNoStep = -1;
-
-int64_t StepOf(std::string_view line) {
-  const nlohmann::json step =
-      ParseJsonObject(line).value_or(nlohmann::json::object()).value("step", nlohmann::json());
-  return step.is_number_integer() ? std::max<int64_t>(step.get<int64_t>(), kNoStep) : kNoStep;
-}
-
-struct Line {
-  // Without its newline.
-  std::string_view text;
-  int64_t step = 0;
-};
-
-// A line also ends where the next begins, in case its newline was lost.
-std::vector<Line> SplitLines(std::string_view log) {
-  std::vector<Line> lines;
-  while (!log.empty()) {
-    std::string_view text = log.substr(0, log.find('\n'));
-    text = text.substr(0, text.find(R"({"step":)", 1));
-    lines.push_back({text, StepOf(text)});
-    log.remove_prefix(text.size());
-    if (log.starts_with('\n')) log.remove_prefix(1);
-  }
-  return lines;
-}
-
-// How many of the lines nearby have the step that this line's would lead one to expect.
-int CountAgreeing(const std::vector<Line>& lines, int64_t index) {
-  constexpr int64_t kReach = 2;
-  int count = 0;
-  for (int64_t other = std::max<int64_t>(index - kReach, 0);
-       other <= index + kReach && other < std::ssize(lines); ++other) {
-    count += lines[other].step - lines[index].step == other - index ? 1 : 0;
-  }
-  return count;
-}
-
-// The index of each step's line, up to `last_step`. Damage to a step's number can give two lines
-// the same one, and then their neighbours tell which is right.
-std::map<int64_t, int64_t> ChooseLines(const std::vector<Line>& lines, int64_t last_step) {
-  std::map<int64_t, int64_t> chosen;
-  for (int64_t index = 0; index < std::ssize(lines); ++index) {
-    if (lines[index].step == kNoStep || lines[index].step > last_step) continue;
-    int64_t& best = chosen.try_emplace(lines[index].step, index).first->second;
-    if (CountAgreeing(lines, index) > CountAgreeing(lines, best)) best = index;
-  }
-  return chosen;
-}
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<MetricsLog>> MetricsLog::Continue(const Claim& claim,
@@ -110,11 +59,10 @@ absl::StatusOr<std::unique_ptr<MetricsLog>> MetricsLog::Continue(const Claim& cl
   log->path_ = path;
   const absl::StatusOr<std::string> before = ReadFile(path);
   if (!before.ok() && !absl::IsNotFound(before.status())) return before.status();
-  const std::vector<Line> lines = SplitLines(before.ok() ? *before : std::string_view());
-  const std::map<int64_t, int64_t> chosen = ChooseLines(lines, step);
   int64_t previous = 0;
-  for (const auto& [own, index] : chosen) {
-    log->unwritten_ += log->last_line_ = std::string(lines[index].text) + '\n';
+  for (const auto& [own, line] :
+       tracking::LinesByStep(before.ok() ? *before : std::string_view(), step)) {
+    log->unwritten_ += log->last_line_ = std::string(line) + '\n';
     if (previous > 0 && own > previous + 1) {
       spdlog::warn("{} is damaged: it has no line between steps {} and {}", path.string(), previous,
                    own);
@@ -162,7 +110,7 @@ absl::Status MetricsLog::Sync() {
 
 std::string MetricsLog::LastLine(int64_t least_step) {
   const std::lock_guard lock(mutex_);
-  if (!last_line_.empty() && StepOf(last_line_) >= least_step) return last_line_;
+  if (!last_line_.empty() && tracking::StepOf(last_line_) >= least_step) return last_line_;
   return absl::StrCat(R"({"step":)", least_step, "}\n");
 }
 
