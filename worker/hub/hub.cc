@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/files.h"
+#include "worker/checkpoint/model_files.h"
 #include "worker/checkpoint/weight_index.h"
 #include "worker/hub/hub_client.h"
 #include "worker/hub/repo_cache.h"
@@ -16,8 +17,6 @@ namespace octet {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr const char* kConfigFile = "config.json";
 
 bool Wants(const std::vector<HubFiles>& wanted, HubFiles files) {
   return std::find(wanted.begin(), wanted.end(), files) != wanted.end();
@@ -30,7 +29,7 @@ absl::StatusOr<ModelFolder> CheckLocalFolder(const fs::path& folder,
     return absl::InvalidArgumentError(folder.string() + " is a file; name the model's folder");
   }
   OCTET_RETURN_IF_ERROR(Descriptor::Open(folder, O_RDONLY | O_DIRECTORY).status());
-  if (Wants(wanted, HubFiles::kConfig) && !Exists(folder / kConfigFile)) {
+  if (Wants(wanted, HubFiles::kConfig) && !Exists(folder / kModelConfigFile)) {
     return absl::NotFoundError(folder.string() +
                                " has no config.json; name a folder such as save_pretrained writes");
   }
@@ -52,8 +51,8 @@ class Snapshot {
     const bool tokenizer_only = wanted == std::vector{HubFiles::kTokenizer};
     OCTET_RETURN_IF_ERROR(FindCommit(revision, tokenizer_only));
     if (Wants(wanted, HubFiles::kConfig)) {
-      OCTET_RETURN_IF_ERROR(Require(kConfigFile));
-      OCTET_RETURN_IF_ERROR(FetchIfPresent("generation_config.json").status());
+      OCTET_RETURN_IF_ERROR(Require(kModelConfigFile));
+      OCTET_RETURN_IF_ERROR(FetchIfPresent(kGenerationConfigFile).status());
     }
     if (Wants(wanted, HubFiles::kTokenizer)) {
       for (const std::string_view name : kTokenizerFileNames) {
@@ -81,7 +80,7 @@ class Snapshot {
     }
 
     // Any file's headers name the commit, but a mirror sends them only for a file that exists.
-    absl::StatusOr<RemoteFile> file = hub_.LookUp(revision, kConfigFile, commit_.empty());
+    absl::StatusOr<RemoteFile> file = hub_.LookUp(revision, kModelConfigFile, commit_.empty());
     if (file.ok() && file->commit.empty() && tokenizer_only) {
       file = hub_.LookUp(revision, std::string(kTokenizerFileNames.front()), commit_.empty());
     }

@@ -51,15 +51,13 @@ absl::Status Bpe::AddTokens(const BpeDefinition& definition) {
     spellings_[id] = byte_level_ ? text : absl::StrReplaceAll(text, {{kSpaceMark.data(), " "}});
   }
   for (int byte = 0; byte < 256; ++byte) {
-    const auto fallback = byte_level_ ? std::nullopt : Find(absl::StrFormat("<0x%02X>", byte));
-    if (fallback) spellings_[*fallback] = std::string(1, static_cast<char>(byte));
-    std::optional<int32_t> id = Find(std::string(1, static_cast<char>(byte)));
-    if (!id && !byte_level_) {
-      const std::string name = absl::StrFormat("<0x%02X>", byte);
-      id = Find(name);
-      if (!id) return absl::InvalidArgumentError("byte fallback lacks the token " + name);
-    }
-    byte_tokens_[byte] = id.value_or(kNone);
+    const std::string text(1, static_cast<char>(byte));
+    const std::string name = absl::StrFormat("<0x%02X>", byte);
+    const auto fallback = byte_level_ ? std::nullopt : Find(name);
+    if (fallback) spellings_[*fallback] = text;
+    byte_tokens_[byte] = Find(text).value_or(fallback.value_or(kNone));
+    if (byte_tokens_[byte] == kNone && !byte_level_)
+      return absl::InvalidArgumentError("byte fallback lacks the token " + name);
   }
   return absl::OkStatus();
 }

@@ -27,12 +27,6 @@ absl::StatusOr<Json> ReadIfPresent(std::span<const TokenizerFile> files, std::st
   return ReadJsonObject(file->path);
 }
 
-const Json& Member(const Json& object, const std::string& key) {
-  static const Json null;
-  const auto found = object.find(key);
-  return found == object.end() ? null : *found;
-}
-
 // The tokens that the config names for a role or lists as special, which may repeat.
 std::vector<DeclaredToken> NamedTokens(const Json& config) {
   std::vector<DeclaredToken> tokens;
@@ -42,18 +36,24 @@ std::vector<DeclaredToken> NamedTokens(const Json& config) {
     if (!token.content.empty()) tokens.push_back({std::move(token), false, true, never_trained});
   };
   for (size_t i = 0; i < kRoles.size(); ++i) {
-    add(Member(config, std::string(kRoles[i])), i >= kFramingRoles);
+    add(Field(config, std::string(kRoles[i])), i >= kFramingRoles);
   }
   for (const auto& [key, entry] : config.items()) {
     if (key.ends_with("_token") && std::ranges::count(kRoles, key) == 0) add(entry, false);
   }
   for (const char* list : kLists) {
-    for (const Json& entry : Member(config, list)) add(entry, false);
+    for (const Json& entry : Field(config, list)) add(entry, false);
   }
   return tokens;
 }
 
 }  // namespace
+
+const Json& Field(const Json& object, const std::string& key) {
+  static const Json null;
+  const auto found = object.find(key);
+  return found == object.end() ? null : *found;
+}
 
 absl::StatusOr<Json> ReadTokenizerConfig(std::span<const TokenizerFile> files) {
   OCTET_ASSIGN_OR_RETURN(Json config, ReadIfPresent(files, "tokenizer_config.json"));
@@ -73,12 +73,12 @@ absl::StatusOr<Json> ReadTokenizerConfig(std::span<const TokenizerFile> files) {
 }
 
 std::string NamedToken(const Json& config, const std::string& key) {
-  return AddedTokenFromJson(Member(config, key)).content;
+  return AddedTokenFromJson(Field(config, key)).content;
 }
 
 AddedToken AddedTokenFromJson(const Json& entry) {
-  const Json& content = entry.is_object() ? Member(entry, "content") : entry;
-  const auto flag = [&](const char* name) { return Member(entry, name) == true; };
+  const Json& content = entry.is_object() ? Field(entry, "content") : entry;
+  const auto flag = [&](const char* name) { return Field(entry, name) == true; };
   return {.content = content.is_string() ? content.get<std::string>() : "",
           .single_word = flag("single_word"),
           .lstrip = flag("lstrip"),
@@ -100,7 +100,7 @@ absl::StatusOr<std::vector<DeclaredToken>> DeclaredTokens(std::span<const Tokeni
   for (const DeclaredToken& each : named) special.insert(each.token.content);
 
   std::multimap<int64_t, DeclaredToken> numbered;
-  for (const auto& [key, entry] : Member(config, "added_tokens_decoder").items()) {
+  for (const auto& [key, entry] : Field(config, "added_tokens_decoder").items()) {
     int64_t id = 0;
     if (absl::SimpleAtoi(key, &id)) numbered.insert({id, {AddedTokenFromJson(entry), true}});
   }

@@ -11,6 +11,9 @@
 
 namespace octet {
 
+// Null if `object` lacks the key, or is no object.
+const nlohmann::json& Field(const nlohmann::json& object, const std::string& key);
+
 // tokenizer_config.json, with what only special_tokens_map.json says. Both may be missing.
 absl::StatusOr<nlohmann::json> ReadTokenizerConfig(std::span<const TokenizerFile> files);
 

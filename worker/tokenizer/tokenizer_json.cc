@@ -34,13 +34,6 @@ absl::Status Damaged(const std::string& what) {
   return absl::InvalidArgumentError(what + "; download or save the tokenizer again");
 }
 
-// A field that may be absent or null.
-const Json& Field(const Json& object, const char* name) {
-  static const Json null;
-  const auto found = object.find(name);
-  return found == object.end() ? null : *found;
-}
-
 template <typename T>
 T FieldOr(const Json& object, const char* name, T otherwise) {
   const Json& field = Field(object, name);
