@@ -58,6 +58,11 @@ void CheckMutants(const Target& target) {
 
 TEST(DamagedInput, IsSoundOrRefusedAsCsv) { CheckMutants(Csv()); }
 TEST(DamagedInput, IsSoundOrRefusedAsJsonRows) { CheckMutants(JsonRows()); }
+TEST(DamagedInput, IsSoundOrRefusedAsARow) { CheckMutants(Rows()); }
+TEST(DamagedInput, IsSoundOrRefusedAsATemplateWithTurns) { CheckMutants(Turns()); }
+TEST(DamagedInput, IsSoundOrRefusedAsATokenizersConfig) { CheckMutants(TokenizerConfigs()); }
+TEST(DamagedInput, IsSoundOrRefusedAsADataSetsListing) { CheckMutants(Listings()); }
+TEST(DamagedInput, IsSoundOrRefusedAsMetrics) { CheckMutants(Metrics()); }
 TEST(DamagedInput, IsSoundOrRefusedAsAManifest) { CheckMutants(Manifests()); }
 TEST(DamagedInput, IsSoundOrRefusedAsSafetensors) { CheckMutants(Safetensors()); }
 TEST(DamagedInput, IsSoundOrRefusedAsASpec) { CheckMutants(Spec()); }

@@ -24,12 +24,17 @@ struct Target {
 Target AdapterConfigs();
 Target Csv();
 Target JsonRows();
+Target Listings();
 Target Manifests();
+Target Metrics();
+Target Rows();
 Target Safetensors();
 Target Spec();
 Target Templates();
 Target TokenFiles();
+Target TokenizerConfigs();
 Target Tokenizers();
+Target Turns();
 Target Users();
 
 // Whether a target's result is a finding: any error that does not blame the input.
