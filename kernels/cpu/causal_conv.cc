@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "kernels/cpu/floats.h"
-#include "kernels/cpu/sigmoid.h"
+#include "kernels/ops/activation.h"
 
 namespace octet::cpu {
 namespace {
@@ -44,7 +44,7 @@ void Forward(const ops::CausalConv& op) {
   const Floats x = Floats::Read(op.x);
   const Floats out = Floats::Zeros(op.out);
   ForEachWindow(op, [&](const Window& window) {
-    out.row(window.last)[window.col] = Silu(window.Sum(x, op.filters));
+    out.row(window.last)[window.col] = ops::Silu(window.Sum(x, op.filters));
   });
   out.Store(op.out);
 }
@@ -56,7 +56,7 @@ void Backward(const ops::CausalConvBackward& op) {
   std::vector<float> d_filters(op.filters.size());
   ForEachWindow(op, [&](const Window& window) {
     const int64_t col = window.col;
-    const float d_sum = d_out.row(window.last)[col] * SiluSlope(window.Sum(x, op.filters));
+    const float d_sum = d_out.row(window.last)[col] * ops::SiluSlope(window.Sum(x, op.filters));
     for (int64_t row = window.first; row <= window.last; ++row) {
       d_x.row(row)[col] += d_sum * op.filters.as<float>()[window.Tap(row)];
       d_filters[window.Tap(row)] += d_sum * x.row(row)[col];

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "kernels/cpu/floats.h"
-#include "kernels/cpu/sigmoid.h"
 
 // The recurrence as it is written, a token at a time.
 
@@ -24,7 +23,7 @@ struct Normalized {
   Normalized(const float* x, int64_t count, float new_length)
       : values(x, x + count),
         length(new_length),
-        factor(length / std::sqrt(Dot(x, x, count) + 1e-6F)) {
+        factor(length / std::sqrt(Dot(x, x, count) + ops::kDeltaNormEpsilon)) {
     for (float& value : values) value *= factor;
   }
 
@@ -75,7 +74,7 @@ class State {
 // Where one value head's inputs are in a row, or their gradients.
 struct Columns {
   Columns(const ops::DeltaShape& shape, int64_t head)
-      : query(head / (shape.value_heads / shape.key_heads) * shape.key_dim),
+      : query(head / shape.group() * shape.key_dim),
         key(shape.key_width() + query),
         value(2 * shape.key_width() + head * shape.value_dim),
         b(head),
@@ -89,10 +88,7 @@ struct Columns {
 struct Step {
   Normalized query;
   Normalized key;
-  float log_decay;
-  // Its derivative by a.
-  float decay_slope;
-  float strength;
+  ops::DeltaGates gates;
   // The value less what the decayed state has for the key, and that times the strength.
   Vector error;
   Vector update;
@@ -107,7 +103,7 @@ class Recurrence {
   template <typename Visit>
   void ForEachHead(Visit visit) const {
     const int key_heads = in_.shape.key_heads;
-    const int group = in_.shape.value_heads / key_heads;
+    const int group = in_.shape.group();
     const int32_t* starts = in_.packing.host_starts;
 #pragma omp parallel for schedule(dynamic)
     for (int task = 0; task < in_.packing.samples * key_heads; ++task) {
@@ -120,19 +116,16 @@ class Recurrence {
     const ops::DeltaShape& shape = in_.shape;
     const Columns at(shape, head);
     const float* qkv = qkv_.row(row);
-    const float rate = -std::exp(in_.a_log.as<float>()[head]);
-    const float a = gates_.row(row)[at.a] + in_.dt_bias.as<float>()[head];
-    const float softplus = std::max(a, 0.0F) + std::log1p(std::exp(-std::abs(a)));
+    const float* gates = gates_.row(row);
     Step step = {{qkv + at.query, shape.key_dim, 1 / std::sqrt(static_cast<float>(shape.key_dim))},
                  {qkv + at.key, shape.key_dim, 1},
-                 rate * softplus,
-                 rate * Sigmoid(a),
-                 Sigmoid(gates_.row(row)[at.b])};
-    state.Scale(std::exp(step.log_decay));
+                 ops::DeltaGates::Of(gates[at.b], gates[at.a], in_.a_log.as<float>()[head],
+                                     in_.dt_bias.as<float>()[head])};
+    state.Scale(std::exp(step.gates.log_decay));
     step.error = state.ByValue(step.key.values.data());
     for (int i = 0; i < shape.value_dim; ++i) {
       step.error[i] = qkv[at.value + i] - step.error[i];
-      step.update.push_back(step.strength * step.error[i]);
+      step.update.push_back(step.gates.strength * step.error[i]);
     }
     state.AddOuter(step.key.values.data(), step.update.data());
     return step;
@@ -183,12 +176,12 @@ class Gradients {
     // The gradient of the update becomes that of what the decayed state has for the key.
     Vector d_read = d_state.ByValue(key);
     const float d_strength = Dot(d_read.data(), step.error.data(), shape.value_dim);
-    d_gates_.row(row)[at.b] = d_strength * step.strength * (1 - step.strength);
+    d_gates_.row(row)[at.b] = d_strength * step.gates.strength * (1 - step.gates.strength);
     for (int i = 0; i < shape.value_dim; ++i) {
-      d_qkv[at.value + i] = step.strength * d_read[i];
-      d_read[i] *= -step.strength;
+      d_qkv[at.value + i] = step.gates.strength * d_read[i];
+      d_read[i] *= -step.gates.strength;
     }
-    const float decay = std::exp(step.log_decay);
+    const float decay = std::exp(step.gates.log_decay);
     before.Scale(decay);
     step.key.AddGradient(before.ByKey(d_read.data(), d_state.ByKey(step.update.data(), zeros)),
                          d_qkv + at.key);
@@ -196,8 +189,8 @@ class Gradients {
 
     const float d_log_decay = d_state.Inner(before);
     const int64_t place = row * shape.value_heads + head;
-    d_a_log_[place] = d_log_decay * step.log_decay;
-    d_gates_.row(row)[at.a] = d_dt_bias_[place] = d_log_decay * step.decay_slope;
+    d_a_log_[place] = d_log_decay * step.gates.log_decay;
+    d_gates_.row(row)[at.a] = d_dt_bias_[place] = d_log_decay * step.gates.decay_slope;
     d_state.Scale(decay);
   }
 

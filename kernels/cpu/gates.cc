@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "kernels/cpu/floats.h"
-#include "kernels/cpu/sigmoid.h"
+#include "kernels/ops/activation.h"
 
 namespace octet::cpu {
 namespace {
@@ -14,10 +14,9 @@ void SigmoidGate(const ops::SigmoidGate& op) {
   const Floats x = Floats::Read(op.x);
   const Floats gates = Floats::Read(op.gates);
   const Floats out = Floats::Blank(op.out);
-  const int64_t each = op.x.cols / op.gates.cols;
 #pragma omp parallel for
   for (int64_t i = 0; i < op.x.size(); ++i)
-    out.data()[i] = x.data()[i] * Sigmoid(gates.data()[i / each]);
+    out.data()[i] = x.data()[i] * ops::Sigmoid(gates.data()[i]);
   out.Store(op.out);
 }
 
@@ -26,15 +25,12 @@ void SigmoidGateBackward(const ops::SigmoidGateBackward& op) {
   const Floats gates = Floats::Read(op.gates);
   const Floats d_out = Floats::Read(op.d_out);
   const Floats d_x = Floats::Blank(op.d_x);
-  const Floats d_gates = Floats::Zeros(op.d_gates);
-  const int64_t each = op.x.cols / op.gates.cols;
+  const Floats d_gates = Floats::Blank(op.d_gates);
 #pragma omp parallel for
-  for (int64_t gate = 0; gate < op.gates.size(); ++gate) {
-    const float sigmoid = Sigmoid(gates.data()[gate]);
-    for (int64_t i = gate * each; i < (gate + 1) * each; ++i) {
-      d_x.data()[i] = d_out.data()[i] * sigmoid;
-      d_gates.data()[gate] += d_x.data()[i] * x.data()[i] * (1 - sigmoid);
-    }
+  for (int64_t i = 0; i < op.x.size(); ++i) {
+    const float sigmoid = ops::Sigmoid(gates.data()[i]);
+    d_x.data()[i] = d_out.data()[i] * sigmoid;
+    d_gates.data()[i] = d_x.data()[i] * x.data()[i] * (1 - sigmoid);
   }
   d_x.Store(op.d_x);
   d_gates.Store(op.d_gates);
@@ -54,7 +50,7 @@ void GatedNorm(const ops::GatedNorm& op) {
     const float inverse = InverseRms(x.data() + first, width, op.epsilon);
     for (int64_t i = first; i < first + width; ++i) {
       out.data()[i] =
-          x.data()[i] * inverse * op.weight.as<float>()[i - first] * Silu(gates.data()[i]);
+          x.data()[i] * inverse * op.weight.as<float>()[i - first] * ops::Silu(gates.data()[i]);
     }
   }
   out.Store(op.out);
@@ -75,8 +71,8 @@ void GatedNormBackward(const ops::GatedNormBackward& op) {
     for (int64_t i = first; i < first + width; ++i) {
       const float weight = op.weight.as<float>()[i - first];
       const float normed = x.data()[i] * inverse;
-      const float d_weighted = d_out.data()[i] * Silu(gates.data()[i]);
-      d_gates.data()[i] = d_out.data()[i] * normed * weight * SiluSlope(gates.data()[i]);
+      const float d_weighted = d_out.data()[i] * ops::Silu(gates.data()[i]);
+      d_gates.data()[i] = d_out.data()[i] * normed * weight * ops::SiluSlope(gates.data()[i]);
       d_weights[i] = d_weighted * normed;
       d_x.data()[i] = d_weighted * weight;
       along += d_x.data()[i] * normed / width;

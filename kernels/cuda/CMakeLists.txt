@@ -1,5 +1,5 @@
 # A plugin, so that a rank runs CPU jobs, and says what is missing, without NVIDIA's libraries.
-file(GLOB sources CONFIGURE_DEPENDS *.cc *.cu)
+file(GLOB sources CONFIGURE_DEPENDS *.cc *.cu delta/*.cu)
 add_library(octet_cuda MODULE ${sources})
 
 # These use instructions that only Hopper has, whatever the other kernels are compiled for.

@@ -57,7 +57,7 @@ class CudaBackend final : public Backend {
     char* scratch = static_cast<char*>(workspace) + kGemmWorkspaceBytes;
     launch_.scratch = scratch;
     launch_.deterministic = limits.deterministic;
-    attention_.Prepare(limits, {limits, can_pack_}, scratch + PartialSumBytes(limits));
+    attention_.Prepare(limits, {limits, can_pack_}, scratch + ScratchBytes(limits));
   }
 
   void Launch(const OpCall& call) override {

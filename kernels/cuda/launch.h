@@ -18,7 +18,7 @@ class Gemms;
 struct Launch {
   cudaStream_t stream = nullptr;
   int multiprocessors = 0;
-  // Device memory for partial sums, free again after each op.
+  // Device memory for partial results, free again after each op.
   void* scratch = nullptr;
   Gemms* gemms = nullptr;
   AttentionRunner* attention = nullptr;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "kernels/cuda/mma.cuh"
 #include "kernels/cuda/vector.cuh"
 #include "kernels/ops/thin_gemms.h"
 
@@ -36,28 +37,6 @@ __device__ void CopyAsync(uint4& to, const char* from, bool inside) {
                    static_cast<uint32_t>(__cvta_generic_to_shared(&to))),
                "l"(from), "r"(inside ? 16 : 0)
                : "memory");
-}
-
-// sums (16 x 8) += left (16 x 16) * right (16 x 8), in the layouts of the PTX manual.
-template <DType kWide>
-__device__ void Multiply(float4& sums, uint4 left, uint32_t upper, uint32_t lower) {
-#define OCTET_MMA(types)                                                     \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." types                         \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)               \
-      : "r"(left.x), "r"(left.y), "r"(left.z), "r"(left.w), "r"(upper), "r"(lower))
-  if constexpr (kWide == DType::kF16) {
-    OCTET_MMA("f16.f16");
-  } else {
-    OCTET_MMA("bf16.bf16");
-  }
-#undef OCTET_MMA
-}
-
-// Of the 8 x 8 matrix that a warp holds in this register.
-__device__ uint32_t Transposed(uint32_t pair) {
-  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
-  return pair;
 }
 
 // The values of two FP8 codes in BF16: their bits are moved, and the exponent's bias is mended.

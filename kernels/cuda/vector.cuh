@@ -26,6 +26,22 @@ struct Floats {
   __device__ float operator[](int i) const { return values[i]; }
 };
 
+// value(0) to value(7)
+template <typename Value>
+__device__ Floats EachOf(Value value) {
+  Floats values;
+#pragma unroll
+  for (int j = 0; j < kVector; ++j) values[j] = value(j);
+  return values;
+}
+
+__device__ inline float Dot(const Floats& a, const Floats& b) {
+  float sum = 0;
+#pragma unroll
+  for (int j = 0; j < kVector; ++j) sum += a[j] * b[j];
+  return sum;
+}
+
 // Eight values as loaded. Kernels issue all their loads before they unpack the first.
 template <typename T>
 struct Packed;

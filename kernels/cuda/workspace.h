@@ -42,12 +42,17 @@ constexpr int64_t RouterPartials(const OpLimits& limits) {
          std::max<int64_t>(kRouterTerms * (limits.router_width + limits.rows), kSortRuns);
 }
 
+// The delta rule keeps so many bytes for each head in each chunk of so many rows.
+inline constexpr int kDeltaChunkRows = 64;
+inline constexpr int64_t kDeltaChunkBytes = 178 << 10;
+
 // Norms write up to two sets of partial sums, and tiled kernels a row for each row of tiles.
-constexpr int64_t PartialSumBytes(const OpLimits& limits) {
+constexpr int64_t ScratchBytes(const OpLimits& limits) {
   const int64_t floats = std::max({2 * std::max<int64_t>(limits.norm_width, 1) * kMostPartials,
                                    DivideUp(limits.rows, kTileRows) * limits.bias_width,
                                    ThinGemmPartials(limits), RouterPartials(limits)});
-  return RoundUp(4 * floats, 256);
+  const int64_t chunks = DivideUp(limits.rows, kDeltaChunkRows) * limits.delta_heads;
+  return std::max(RoundUp(4 * floats, 256), chunks * kDeltaChunkBytes);
 }
 
 // cuDNN's frontend has no packed backward for the desktop cards after Hopper either.
@@ -97,8 +102,7 @@ struct AttentionWorkspace {
 };
 
 constexpr int64_t WorkspaceBytes(const OpLimits& limits, bool can_pack) {
-  return kGemmWorkspaceBytes + PartialSumBytes(limits) +
-         AttentionWorkspace(limits, can_pack).bytes();
+  return kGemmWorkspaceBytes + ScratchBytes(limits) + AttentionWorkspace(limits, can_pack).bytes();
 }
 
 }  // namespace octet::cuda

@@ -28,6 +28,10 @@ inline constexpr int64_t kMostThinRank = 64;
 // The columns that one block of that kernel takes.
 inline constexpr int kThinGemmCols = 512;
 
+// On a GPU, the widest head of the delta rule and of a gated norm, and the longest convolution.
+inline constexpr int kLargestDeltaHead = 128;
+inline constexpr int kMostTaps = 4;
+
 // The largest arguments that ops will be given, from which a back end sizes its workspace.
 struct OpLimits {
   int64_t rows = 0;
@@ -48,9 +52,12 @@ struct OpLimits {
   bool deterministic = false;
   // The largest width x rank of ops::ThinGemms.
   int64_t thin_gemm_area = 0;
+  // The most value heads of ops::DeltaRule.
+  int delta_heads = 0;
 
   void AllowNorm(int64_t width) { norm_width = std::max(norm_width, width); }
   void AllowBias(int64_t width) { bias_width = std::max(bias_width, width); }
+  void AllowDeltaRule(int heads) { delta_heads = std::max(delta_heads, heads); }
   void AllowThinGemms(int64_t width, int64_t rank) {
     if (rank > kMostThinRank) return;
     thin_gemm_area = std::max(thin_gemm_area, RoundUp(width, kThinGemmCols) * rank);

@@ -15,6 +15,10 @@ enum class Activation : uint8_t { kSilu, kGeluTanh };
 inline constexpr float kGeluScale = 1.5957691F;  // 2 * sqrt(2 / pi)
 inline constexpr float kGeluCubic = 0.044715F;
 
+OCTET_ANY_DEVICE float Sigmoid(float x) { return 1 / (1 + expf(-x)); }
+
+OCTET_ANY_DEVICE float Silu(float x) { return x * Sigmoid(x); }
+
 OCTET_ANY_DEVICE float GeluLogit(float x) { return kGeluScale * x * (1 + kGeluCubic * x * x); }
 
 // GELU's derivative at `x`, given the sigmoid of its logit.
@@ -40,5 +44,7 @@ OCTET_ANY_DEVICE float Slope(float x, float sigmoid) {
   return kActivation == Activation::kSilu ? sigmoid + x * sigmoid * (1 - sigmoid)
                                           : GeluSlope(x, sigmoid);
 }
+
+OCTET_ANY_DEVICE float SiluSlope(float x) { return Slope<Activation::kSilu>(x, Sigmoid(x)); }
 
 }  // namespace octet::ops

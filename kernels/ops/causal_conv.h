@@ -18,6 +18,7 @@ struct CausalConvBackward {
     visitor.Read(x, filters, d_out);
     visitor.Write(d_x, d_filters);
   }
+  void Limit(OpLimits& limits) const { limits.AllowBias(filters.size()); }
 };
 
 // SiLU of each column's own filter over the last few tokens of the sample. `filters` is FP32, with

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/ops/activation.h"
 #include "kernels/ops/op.h"
 
 // Gated DeltaNet's recurrence. Each value head has an FP32 state S of keys x values, which is zero
@@ -17,9 +18,28 @@ struct DeltaShape {
   int key_dim = 0;
   int value_dim = 0;
 
-  int64_t key_width() const { return int64_t{key_heads} * key_dim; }
-  int64_t value_width() const { return int64_t{value_heads} * value_dim; }
-  int64_t qkv_width() const { return 2 * key_width() + value_width(); }
+  constexpr int group() const { return value_heads / key_heads; }
+  constexpr int64_t key_width() const { return int64_t{key_heads} * key_dim; }
+  constexpr int64_t value_width() const { return int64_t{value_heads} * value_dim; }
+  constexpr int64_t qkv_width() const { return 2 * key_width() + value_width(); }
+};
+
+// Added to the squared length of a query or a key.
+inline constexpr float kDeltaNormEpsilon = 1e-6F;
+
+// Of one token and head.
+struct DeltaGates {
+  OCTET_ANY_DEVICE static DeltaGates Of(float b, float a, float a_log, float dt_bias) {
+    const float rate = -expf(a_log);
+    const float x = a + dt_bias;
+    const float softplus = fmaxf(x, 0) + log1pf(expf(-fabsf(x)));
+    return {rate * softplus, rate * Sigmoid(x), Sigmoid(b)};
+  }
+
+  float log_decay = 0;
+  // Its derivative by a.
+  float decay_slope = 0;
+  float strength = 0;
 };
 
 struct DeltaRuleInputs {
@@ -67,6 +87,7 @@ struct DeltaRule {
     visitor.Write(out);
   }
   Cost cost() const { return {.gemm_flops = in.flops()}; }
+  void Limit(OpLimits& limits) const { limits.AllowDeltaRule(in.shape.value_heads); }
   void Backward(Tape& tape) const {
     tape.Add(DeltaRuleBackward{in, tape.GradientOf(out), tape.Fresh(in.qkv), tape.Fresh(in.gates),
                                tape.Sink(in.a_log), tape.Sink(in.dt_bias)});

@@ -2,7 +2,7 @@
 
 #include "kernels/ops/op.h"
 
-// Gates on the result of attention, of a recurrence or of an MLP.
+// Gates on the result of attention or of a recurrence.
 
 namespace octet::ops {
 
@@ -20,7 +20,7 @@ struct SigmoidGateBackward {
   }
 };
 
-// out = x * sigmoid(gates). There is a gate for each value, or one for each row.
+// out = x * sigmoid(gates)
 struct SigmoidGate {
   Tensor x;
   Tensor gates;
@@ -53,6 +53,7 @@ struct GatedNormBackward {
     visitor.Read(x, weight, gates, d_out);
     visitor.Write(d_x, d_gates, d_weight);
   }
+  void Limit(OpLimits& limits) const { limits.AllowNorm(weight.size()); }
 };
 
 // The RMS norm of each head, which is as wide as `weight`, times SiLU(gates).

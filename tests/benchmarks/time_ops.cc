@@ -1,6 +1,7 @@
-// Times single ops on the GPU at the shapes of Llama-3.1-8B and Qwen2.5-1.5B, for work on kernels.
+// Times single ops on the GPU at the shapes of Llama-3.1-8B, Qwen2.5-1.5B and Qwen3.5-9B, for work
+// on kernels.
 //
-//   time_ops [linear] [glu] [attention]
+//   time_ops [linear] [glu] [attention] [delta]
 
 #include <cstdio>
 #include <numeric>
@@ -13,8 +14,11 @@
 #include "kernels/device/cuda_plugin.h"
 #include "kernels/ops/attention.h"
 #include "kernels/ops/cast.h"
+#include "kernels/ops/causal_conv.h"
+#include "kernels/ops/delta_rule.h"
 #include "kernels/ops/dequantize.h"
 #include "kernels/ops/fill.h"
+#include "kernels/ops/gates.h"
 #include "kernels/ops/glu_linear.h"
 #include "kernels/ops/lora.h"
 
@@ -149,13 +153,23 @@ void TimeGlu(Backend& backend, int64_t tokens, bool fp8, int64_t hidden, int64_t
   std::puts("");
 }
 
-// The samples' lengths take turns, in a job whose longest sample has `longest` tokens.
-void TimeAttention(Backend& backend, int64_t tokens, const AttentionShape& shape,
-                   const std::vector<int>& lengths, int longest) {
+// The samples' lengths take turns.
+std::vector<int32_t> StartsOf(int64_t tokens, const std::vector<int>& lengths) {
   std::vector<int32_t> starts = {0};
   for (size_t i = 0; starts.back() < tokens; ++i)
     starts.push_back(std::min<int64_t>(tokens, starts.back() + lengths[i % lengths.size()]));
+  return starts;
+}
+
+ops::Packing PackingOf(Bench& bench, const std::vector<int32_t>& starts) {
   const int samples = static_cast<int>(starts.size()) - 1;
+  return {starts.back(), samples, {bench.Copy(starts), kI32, samples + 1, 1}, {}, starts.data()};
+}
+
+// In a job whose longest sample has `longest` tokens.
+void TimeAttention(Backend& backend, int64_t tokens, const AttentionShape& shape,
+                   const std::vector<int>& lengths, int longest) {
+  const std::vector<int32_t> starts = StartsOf(tokens, lengths);
   OpLimits limits = {tokens, 1024, longest};
   limits.AllowAttention(shape);
   Bench bench(backend, limits);
@@ -163,16 +177,37 @@ void TimeAttention(Backend& backend, int64_t tokens, const AttentionShape& shape
     return {bench.Normal(tokens, shape.query_width()), bench.Normal(tokens, shape.kv_width()),
             bench.Normal(tokens, shape.kv_width())};
   };
-  const ops::Attention op = {
-      {shape, 0, 0.09F},
-      {tokens, samples, {bench.Copy(starts), kI32, samples + 1, 1}, {}, starts.data()},
-      qkv(),
-      bench.Normal(tokens, shape.query_width()),
-      bench.Normal(tokens, shape.heads, kF32)};
-  std::printf("attention of %d heads, %d samples, longest %d:", shape.heads, samples, longest);
+  const ops::Attention op = {{shape, 0, 0.09F},
+                             PackingOf(bench, starts),
+                             qkv(),
+                             bench.Normal(tokens, shape.query_width()),
+                             bench.Normal(tokens, shape.heads, kF32)};
+  std::printf("attention of %d heads, %d samples, longest %d:", shape.heads, op.packing.samples,
+              longest);
   bench.Time("forward", op);
   bench.Time("backward",
              ops::AttentionBackward{op, bench.Normal(tokens, shape.query_width()), qkv()});
+  std::puts("");
+}
+
+void TimeDeltaNet(Backend& backend, int64_t tokens, int length) {
+  const ops::DeltaShape shape = {16, 32, 128, 128};
+  const std::vector<int32_t> starts = StartsOf(tokens, {length});
+  Bench bench(backend, {.rows = tokens, .samples = 1, .sample_length = 1, .delta_heads = 32});
+  const auto wide = [&] { return bench.Normal(tokens, shape.qkv_width()); };
+  const auto values = [&] { return bench.Normal(tokens, shape.value_width()); };
+  const auto vector = [&](int64_t size) { return bench.Normal(1, size, kF32); };
+  const ops::DeltaRuleInputs in = {
+      shape, PackingOf(bench, starts), wide(), bench.Normal(tokens, 64), vector(32), vector(32)};
+  const Tensor filters = vector(4 * shape.qkv_width());
+  std::printf("Gated DeltaNet, samples of %d:", length);
+  bench.Time("convolution", ops::CausalConv{in.packing, in.qkv, filters, wide()});
+  bench.Time("backward", ops::CausalConvBackward{in.packing, in.qkv, filters, wide(), wide()});
+  bench.Time("delta rule", ops::DeltaRule{in, values()});
+  bench.Time("backward", ops::DeltaRuleBackward{in, values(), wide(), bench.Normal(tokens, 64)});
+  bench.Time("norm", ops::GatedNorm{values(), vector(128), 1e-6F, values(), {values()}});
+  bench.Time("backward", ops::GatedNormBackward{values(), vector(128), 1e-6F, values(), values(),
+                                                values(), values()});
   std::puts("");
 }
 
@@ -191,6 +226,9 @@ void TimeParts(Backend& backend, const std::set<std::string>& parts) {
       TimeGlu(backend, kTokens, fp8, 1536, 8960);
       TimeGlu(backend, kTokens, fp8, 4096, 14336);
     }
+  }
+  if (wants("delta")) {
+    for (const int length : {200, 2048, 16384}) TimeDeltaNet(backend, kTokens, length);
   }
   if (!wants("attention")) return;
   for (const AttentionShape shape : {AttentionShape{32, 8, 128}, {12, 2, 128}}) {

@@ -48,14 +48,16 @@ def as_linear(fused: Any, projection: str) -> torch.Tensor:
 def fix_routing(model: Any) -> None:
     """Marks each token's experts in the first values of its embedding, which no layer changes."""
     config = model.config
-    experts, per_token = config.num_local_experts, config.num_experts_per_tok
+    experts, per_token = model.model.layers[0].mlp.experts.num_experts, config.num_experts_per_tok
     embedding = model.model.embed_tokens.weight.normal_()
     # The marks then have half of a row's squares.
     mark = (config.hidden_size / per_token) ** 0.5
     chosen = torch.rand_like(embedding[:, :experts], dtype=torch.float32).topk(per_token).indices
     embedding[:, :experts].zero_().scatter_(1, chosen, mark)
     for layer in model.model.layers:
-        layer.self_attn.o_proj.weight[:experts] = 0
+        for name, module in layer.named_modules():
+            if name.endswith(("o_proj", "out_proj", "shared_expert.down_proj")):
+                module.weight[:experts] = 0
         as_linear(layer.mlp.experts, "down_proj")[:, :experts] = 0
         router = layer.mlp.router if hasattr(layer.mlp, "router") else layer.mlp.gate
         router.weight.normal_(std=0.2 / config.hidden_size**0.5)

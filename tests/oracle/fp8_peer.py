@@ -20,7 +20,7 @@ def use_linear_layers(model: Any) -> None:
 
 
 def use_fp8(model: Any, emulate: bool, head: bool = False) -> None:
-    """Converts the GEMMs that Octet does: never those of adapters, and of logits only if asked."""
+    """Converts the GEMMs that Octet does: none of adapters or gates, and the head only if asked."""
     from torchao.float8 import Float8LinearConfig, convert_to_float8_training
 
     recipe = Float8LinearConfig(emulate=emulate, pad_inner_dim=True)
@@ -29,6 +29,9 @@ def use_fp8(model: Any, emulate: bool, head: bool = False) -> None:
         model,
         config=recipe,
         module_filter_fn=lambda linear, name: (
-            type(linear) is torch.nn.Linear and linear is not kept and ".lora_" not in name
+            type(linear) is torch.nn.Linear
+            and linear is not kept
+            and ".lora_" not in name
+            and not name.endswith("shared_expert_gate")
         ),
     )

@@ -26,7 +26,7 @@ class Merger {
         parameter.parts, [&](const auto& each) { return offset < each.offset + each.size(); });
     base_.Read(part, offset - part.offset, values);
     const std::string module = ModuleOf(part.name);
-    if (parameter.kind != ParameterKind::kMatrix || !places_.contains(module + kLoraA))
+    if (!part.name.ends_with(".weight") || !places_.contains(module + kLoraA))
       return absl::OkStatus();
     if (std::exchange(module_, module) != module) {
       OCTET_RETURN_IF_ERROR(ReadWhole(module + kLoraA, a_));

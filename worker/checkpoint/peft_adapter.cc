@@ -104,8 +104,7 @@ absl::Status PeftAdapter::CheckFits(const ParameterTable& base) const {
     }
   };
   for (const Parameter& parameter : base.all) {
-    for (const ParameterPart& part : parameter.parts)
-      expect(part, parameter.kind == ParameterKind::kMatrix && !parameter.of_experts);
+    for (const ParameterPart& part : parameter.parts) expect(part, parameter.takes_adapter());
   }
   if (base.head == base.embedding) expect({head_name_, base.all[base.head].parts[0].shape}, false);
 

@@ -14,7 +14,7 @@ enum class ParameterKind : uint8_t {
   kMatrix,     // the weight of a Linear
   kVector,     // a norm's weight, or a bias
   kAdapter,    // LoRA's A or B
-  kSmallMatrix,  // a router, or a convolution's filters
+  kSmallMatrix,  // a router, a gate, or a convolution's filters
 };
 
 // A tensor of the Hugging Face checkpoint, as a run of a parameter's values.
@@ -61,10 +61,13 @@ struct Parameter {
   bool may_be_quantized = false;
   // Its parts are those of all experts of a layer.
   bool of_experts = false;
+  // A small matrix of one row, which is an nn.Linear in transformers.
+  bool is_gate = false;
 
   int64_t size() const { return rows * cols; }
   bool is_vector() const { return kind == ParameterKind::kVector; }
   bool is_adapter() const { return kind == ParameterKind::kAdapter; }
+  bool takes_adapter() const { return is_gate || (kind == ParameterKind::kMatrix && !of_experts); }
   // These are small, and stay whole and FP32 on every rank.
   bool is_replicated() const { return is_vector() || kind == ParameterKind::kSmallMatrix; }
 };

@@ -71,8 +71,6 @@ struct ModelConfig {
   bool tied_embeddings = false;
   // It predicts masked tokens, and not the next one.
   bool masked_lm = false;
-  // What the model has that runs only on the CPU, if anything.
-  std::string cpu_only_part;
   // With experts, the weight of their balancing loss in pretraining.
   std::optional<double> balance_coefficient;
   // The embedding row that lookups do not train, as `padding_idx` in transformers. -1: none.

@@ -9,7 +9,6 @@
 #include "worker/models/rope.h"
 #include "worker/nn/embedding.h"
 #include "worker/nn/gated.h"
-#include "worker/nn/linear.h"
 #include "worker/nn/mlp.h"
 #include "worker/nn/moe.h"
 
@@ -37,7 +36,7 @@ struct Qwen35 {
       if (!moe.experts) return x + nn::Mlp(at + "mlp", h, mlp);
 
       const nn::Value shared = nn::Mlp(at + "mlp.shared_expert", h, mlp);
-      x = x + nn::SigmoidGate(shared, nn::Linear(at + "mlp.shared_expert_gate", h, 1));
+      x = x + nn::TokenGate(at + "mlp.shared_expert_gate", shared, h);
       return x + nn::Moe(at + "mlp", h, moe);
     };
 
@@ -135,7 +134,6 @@ ModelConfig ReadText(ConfigFields& fields) {
                  fields.Integer("moe_intermediate_size", 1, kMaxIntermediate, 512)};
   }
   config.forward = model;
-  config.cpu_only_part = "Gated DeltaNet layers";
   config.checkpoint.prefixes = {{"model.language_model.", "model."}};
   return config;
 }

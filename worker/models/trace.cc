@@ -80,7 +80,7 @@ std::string NoSuchModule(const ModelConfig& config, const ParameterTable& table)
 std::string NoSuchLinear(const ModelConfig& config, const ParameterTable& table) {
   std::set<std::string> names;
   for (const Parameter& parameter : table.all) {
-    if (parameter.kind != ParameterKind::kMatrix || parameter.of_experts) continue;
+    if (!parameter.takes_adapter()) continue;
     for (const ParameterPart& part : parameter.parts) names.insert(LastPart(ModuleOf(part.name)));
   }
   return absl::StrCat(
@@ -96,10 +96,10 @@ absl::Status CheckExperts(const Graph& graph) {
     for (const ParameterPart& part : parameter.parts) {
       const bool trains = !graph.IsFrozen(part.name);
       if (trains && graph.parameters.has_adapters()) {
-        return absl::InvalidArgumentError(
-            absl::StrCat("adapter.also_train matches ", part.name,
-                         ", but experts, routers and convolutions stay frozen under adapters; take "
-                         "that name out"));
+        return absl::InvalidArgumentError(absl::StrCat(
+            "adapter.also_train matches ", part.name,
+            ", but experts, routers, gates and convolutions stay frozen under adapters; "
+            "take that name out"));
       }
       if (trains == parameter.trained) continue;
       return absl::InvalidArgumentError(absl::StrCat(

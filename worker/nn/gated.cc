@@ -2,7 +2,9 @@
 
 #include "kernels/ops/causal_conv.h"
 #include "kernels/ops/gates.h"
+#include "kernels/ops/token_gate.h"
 #include "worker/nn/linear.h"
+#include "worker/nn/lora.h"
 
 namespace octet::nn {
 namespace {
@@ -16,11 +18,26 @@ Value CausalConv(const std::string& name, const Value& x, int64_t taps) {
   return out;
 }
 
-}  // namespace
-
 Value SigmoidGate(const Value& x, const Value& gates) {
   const Value out = x.New(x.width());
   x.graph->Add(ops::SigmoidGate{x.tensor, gates.tensor, {out.tensor}});
+  return out;
+}
+
+}  // namespace
+
+Value TokenGate(const std::string& name, const Value& x, const Value& input) {
+  const ParameterPart part = {name + ".weight", {1, x.width()}};
+  Graph& graph = *x.graph;
+  const Tensor weight = graph.AddParameter({.kind = ParameterKind::kSmallMatrix,
+                                            .rows = 1,
+                                            .cols = x.width(),
+                                            .parts = {part},
+                                            .is_gate = true});
+  const Value out = x.New(x.width());
+  graph.Add(ops::TokenGate{x.tensor, input.tensor, weight, x.New(1, DType::kF32).tensor, out.tensor,
+                           AdaptOneOutput(name, input),
+                           static_cast<float>(graph.parameters.adapter_scale)});
   return out;
 }
 

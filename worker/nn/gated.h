@@ -9,8 +9,8 @@
 
 namespace octet::nn {
 
-// x * sigmoid(gates), with a gate for each value or one for each token.
-Value SigmoidGate(const Value& x, const Value& gates);
+// x * sigmoid(input . weight). The checkpoint has an nn.Linear for it, which stays in FP32.
+Value TokenGate(const std::string& name, const Value& x, const Value& input);
 
 // As Attention, but `q_proj` gives each head a gate for its result too.
 Value GatedAttention(const std::string& name, const Value& x, const AttentionOptions& options);

@@ -13,4 +13,8 @@ namespace octet::nn {
 std::optional<ops::LoraUp> BeginAdapters(const std::vector<Projection>& projections, const Value& x,
                                          const Value& out);
 
+// The result of the adapter on an nn.Linear with one output, if it has one, before its scale. That
+// is the first column, and the others are zero.
+Tensor AdaptOneOutput(const std::string& name, const Value& x);
+
 }  // namespace octet::nn

@@ -94,8 +94,7 @@ class TensorPass {
     // Experts and the head have such ops too, on other rows.
     const auto is_of_mlp = [&](const Tensor& out) { return list_[out].rows == RowKind::kTokens; };
     const auto plan_gate = [&](const Tensor& x, const Tensor& gates, const Tensor& out) {
-      if (IsPlanned(x) && gates.cols == x.cols)
-        columns_[gates.symbol] = columns_[out.symbol] = columns_[x.symbol];
+      if (IsPlanned(x)) columns_[gates.symbol] = columns_[out.symbol] = columns_[x.symbol];
     };
     if (const auto* glu = op.As<ops::Glu>(); glu != nullptr && is_of_mlp(glu->gate_up)) {
       const Ranges runs = AlignedRuns(glu->out.cols(), members());

@@ -5,6 +5,8 @@
 #include <numeric>
 
 #include "absl/strings/str_format.h"
+#include "kernels/ops/causal_conv.h"
+#include "kernels/ops/delta_rule.h"
 
 namespace octet {
 namespace {
@@ -13,8 +15,9 @@ absl::Status CheckSize(const char* name, int64_t size, int64_t multiple, int64_t
                        const char* needer, const char* advice) {
   if (size % multiple == 0 && (most == 0 || size <= most)) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrFormat(
-      "the model's config.json has %s %d, and %s needs a multiple of %d%s; %s", name, size, needer,
-      multiple, most == 0 ? "" : absl::StrFormat(" up to %d", most), advice));
+      "the model's config.json has %s %d, and %s needs %s%s; %s", name, size, needer,
+      multiple == 1 ? "a value" : absl::StrFormat("a multiple of %d", multiple),
+      most == 0 ? "" : absl::StrFormat(" up to %d", most), advice));
 }
 
 // The inner width of the experts, or 0.
@@ -27,12 +30,6 @@ int64_t ExpertWidth(const Graph& graph) {
 
 absl::Status CheckGpu(const ModelConfig& config, const Graph& graph, const DeviceInfo& device) {
   if (!device.is_gpu()) return absl::OkStatus();
-  if (!config.cpu_only_part.empty()) {
-    return absl::FailedPreconditionError(
-        absl::StrFormat("this %s model has %s, and Octet has no GPU kernels for those; use another "
-                        "model, or set resources.device: cpu",
-                        config.model_type, config.cpu_only_part));
-  }
   const auto check = [](const char* name, int64_t size, int64_t multiple, int64_t most) {
     return CheckSize(name, size, multiple, most, "a GPU",
                      "change it, or set resources.device: cpu");
@@ -45,6 +42,16 @@ absl::Status CheckGpu(const ModelConfig& config, const Graph& graph, const Devic
       check("head_dim", config.head_dim, 16, device.compute_capability == 90 ? 256 : 128));
   for (const PositionTable& table : graph.tables)
     OCTET_RETURN_IF_ERROR(check("head_dim x partial_rotary_factor", table.width, 16, 0));
+  for (const Node& node : graph.forward.nodes) {
+    if (const auto* conv = node.op.As<ops::CausalConv>())
+      OCTET_RETURN_IF_ERROR(check("linear_conv_kernel_dim", conv->filters.cols, 1, kMostTaps));
+    const auto* delta = node.op.As<ops::DeltaRule>();
+    if (delta == nullptr) continue;
+    const ops::DeltaShape& shape = delta->in.shape;
+    OCTET_RETURN_IF_ERROR(check("linear_num_value_heads", shape.value_heads, 16, 0));
+    OCTET_RETURN_IF_ERROR(check("linear_key_head_dim", shape.key_dim, 8, kLargestDeltaHead));
+    OCTET_RETURN_IF_ERROR(check("linear_value_head_dim", shape.value_dim, 8, kLargestDeltaHead));
+  }
   return absl::OkStatus();
 }
 

@@ -83,10 +83,10 @@ std::vector<std::string> Architectures(const Backend& backend) {
       "llama_biased", "qwen3_yarn", "gemma3_multimodal", "frozen_half",
       "frozen_parts"};
   std::vector<std::string> names = Families();
-  // Most golden models' experts have widths that a GPU does not take.
+  // Most golden models' experts and linear attention have widths that a GPU does not take.
   std::erase_if(names, [&](const std::string& name) {
     const ModelConfig config = GoldenConfig(name);
-    const bool needs_cpu = config.balance_coefficient || !config.cpu_only_part.empty();
+    const bool needs_cpu = config.balance_coefficient || name == "qwen3_5";
     return repeats.contains(name) || (backend.device().is_gpu() && needs_cpu);
   });
   return names;

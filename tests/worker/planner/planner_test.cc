@@ -99,8 +99,17 @@ TEST(Planner, SizesThatTheGpuCannotRunAreRefusedByName) {
   EXPECT_REFUSED(Plan(Model(2050, 8192, 16), kH100), "hidden_size", "2050");
 }
 
-TEST(Planner, DeltaNetIsRefusedOnAGpu) {
-  EXPECT_REFUSED(Plan(GoldenConfig("qwen3_5"), kH100), "Gated DeltaNet", "resources.device");
+TEST(Planner, DeltaNetIsRefusedOnAGpuOnlyAtSizesThatItsKernelsLack) {
+  const auto plan = [](const std::string& change) {
+    const std::string fitting = R"("head_dim": 64, "linear_num_value_heads": 16,
+                                   "linear_key_head_dim": 128, "linear_value_head_dim": 8)";
+    return Plan(GoldenConfig("qwen3_5", fitting + change), kH100);
+  };
+  EXPECT_TRUE(plan("").ok());
+  EXPECT_REFUSED(plan(R"(, "linear_num_value_heads": 6)"), "linear_num_value_heads 6", "a GPU");
+  EXPECT_REFUSED(plan(R"(, "linear_key_head_dim": 136)"), "linear_key_head_dim 136", "up to 128");
+  EXPECT_REFUSED(plan(R"(, "linear_value_head_dim": 7)"), "linear_value_head_dim 7");
+  EXPECT_REFUSED(plan(R"(, "linear_conv_kernel_dim": 5)"), "linear_conv_kernel_dim 5", "up to 4");
 }
 
 TEST(Planner, ExpertsOfAnOddWidthAreRefusedWhereTheyCannotRun) {
