@@ -1,39 +1,43 @@
 #include "worker/checkpoint/quantize.h"
 
 #include <algorithm>
-#include <cstring>
-#include <memory>
+#include <vector>
+
+#include "kernels/device/host_memory.h"
 
 namespace octet {
 namespace {
 
 constexpr int64_t kChunkValues = 1 << 16;
 
-// A matrix's codes, each in a byte of its own, and its scales.
+// A matrix in the making, whose codes each have a byte of their own. Its memory is in huge pages
+// and is left for the threads to touch first, since one thread would take longer than all the
+// quantising.
 struct Unpacked {
   explicit Unpacked(const QuantizedMatrix& matrix)
       : form(matrix),
-        codes(std::make_unique_for_overwrite<uint8_t[]>(matrix.size())),
-        scales(matrix.size() / matrix.block) {}
+        memory(MapHostMemory(matrix.bytes()).value()),
+        nibbles(matrix.format == CodeFormat::kNf4 ? MapHostMemory(matrix.size() + 1).value()
+                                                  : nullptr) {
+    form.data = memory.get();
+    codes = static_cast<uint8_t*>(nibbles ? nibbles.get() : form.data);
+    scales = form.scales();
+  }
 
-  std::vector<uint8_t> Pack() const {
-    std::vector<uint8_t> bytes(form.bytes());
-    const int64_t size = form.size();
-    if (form.format == CodeFormat::kNf4) {
-#pragma omp parallel for if (size > kChunkValues)
-      for (int64_t i = 0; i < size; i += 2)
-        bytes[i / 2] = codes[i] << 4 | (i + 1 < size ? codes[i + 1] : 0);
-    } else {
-      std::memcpy(bytes.data(), codes.get(), size);
-    }
-    std::memcpy(&bytes[form.code_bytes()], scales.data(), scales.size() * sizeof(float));
-    return bytes;
+  HostQuantized Pack() const {
+    const int64_t pairs = nibbles ? DivideUp(form.size(), 2) : 0;
+    const uint8_t* from = codes;
+    uint8_t* to = form.codes();
+#pragma omp parallel for simd if (parallel : pairs > kChunkValues)
+    for (int64_t i = 0; i < pairs; ++i) to[i] = from[2 * i] << 4 | from[2 * i + 1];
+    return {form, memory};
   }
 
   QuantizedMatrix form;
-  // Left for the threads to touch first, since one would take as long as all the quantising.
-  std::unique_ptr<uint8_t[]> codes;
-  std::vector<float> scales;
+  std::shared_ptr<void> memory;
+  std::shared_ptr<void> nibbles;
+  uint8_t* codes = nullptr;
+  float* scales = nullptr;
 };
 
 // Calls visit(position in the parameter, values) for chunks of whole units, in parallel.
@@ -62,7 +66,7 @@ void QuantizeWithOneScale(const Parameter& parameter, const ReadPart& read, Unpa
 #pragma omp critical
     amax = Amax({&own, 1}, amax);
   });
-  const float scale = out.scales.front() = QuantizationScale(out.form.format, amax);
+  const float scale = *out.scales = QuantizationScale(out.form.format, amax);
   ForEachChunk(parameter, 1, read, [&](int64_t position, std::span<const float> values) {
     Quantize(out.form.format, values, scale, &out.codes[position]);
   });
@@ -83,15 +87,15 @@ void QuantizeInBlocks(const Parameter& parameter, const ReadPart& read, Unpacked
 
 }  // namespace
 
-std::vector<uint8_t> QuantizeParameter(const QuantizedMatrix& form, const Parameter& parameter,
-                                       const ReadPart& read) {
+HostQuantized QuantizeParameter(const QuantizedMatrix& form, const Parameter& parameter,
+                                const ReadPart& read) {
   Unpacked out(form);
   (form.is_fp8_operand() ? QuantizeWithOneScale : QuantizeInBlocks)(parameter, read, out);
   return out.Pack();
 }
 
-std::vector<uint8_t> CopyQuantized(const QuantizedMatrix& form, const Parameter& parameter,
-                                   const PretrainedWeights& source) {
+HostQuantized CopyQuantized(const QuantizedMatrix& form, const Parameter& parameter,
+                            const PretrainedWeights& source) {
   Unpacked out(form);
   for (const ParameterPart& part : parameter.parts) {
     const QuantizedTensor& stored = source.Quantized(part);
@@ -106,8 +110,8 @@ std::vector<uint8_t> CopyQuantized(const QuantizedMatrix& form, const Parameter&
   return out.Pack();
 }
 
-std::vector<uint8_t> SliceQuantized(const QuantizedMatrix& whole, const Slice& slice,
-                                    const QuantizedMatrix& own) {
+HostQuantized SliceQuantized(const QuantizedMatrix& whole, const Slice& slice,
+                             const QuantizedMatrix& own) {
   Unpacked out(own);
   slice.ForEachRun(0, slice.size(), [&](int64_t at, int64_t source, int64_t count) {
     for (int64_t i = 0; i < count; ++i) {

@@ -31,24 +31,23 @@ void UploadPart(Backend& backend, const ParameterPart& part, const ReadPart& rea
   }
 }
 
-// `quantize` gives the bytes of the whole matrix in a form. Its values are then the same however it
+// `quantize` gives the whole matrix in a form. Its values are then the same however it
 // is split.
 template <typename Quantize>
 void UploadQuantized(Backend& backend, const ParameterTable& table, ParameterId id,
                      const Engine& engine, Quantize quantize) {
-  QuantizedMatrix whole = QuantizedForm(table.all[id], engine.layout().precision.base);
-  std::vector<uint8_t> bytes = quantize(whole);
-  whole.data = bytes.data();
+  HostQuantized made = quantize(QuantizedForm(table.all[id], engine.layout().precision.base));
   if (engine.slices(id).size() > 1)
-    bytes = SliceQuantized(whole, engine.slice(id), engine.quantized(id));
+    made = SliceQuantized(made.matrix, engine.slice(id), engine.quantized(id));
   const auto [own, offset] = engine.shard(id);
-  if (own.size() > 0) backend.Upload(&bytes[offset * SizeOf(own.dtype)], own.bytes(), own.data);
+  if (own.size() > 0)
+    backend.Upload(&made.bytes()[offset * SizeOf(own.dtype)], own.bytes(), own.data);
   NoteWork();
 }
 
 // A random base is only ever timed, so its values repeat, which spares minutes on a large model.
-std::vector<uint8_t> DrawQuantized(const QuantizedMatrix& form, const Parameter& parameter,
-                                   float deviation, uint64_t key) {
+HostQuantized DrawQuantized(const QuantizedMatrix& form, const Parameter& parameter,
+                            float deviation, uint64_t key) {
   // A prime, so that rows do not repeat.
   constexpr int64_t kPeriod = 65521;
   std::vector<float> drawn(std::min(kPeriod, parameter.size()));

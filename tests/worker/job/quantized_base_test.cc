@@ -50,8 +50,8 @@ TEST_F(QuantizedBase, OurCodesAndScalesAreBitsandbytes) {
       const QuantizedMatrix& form = placements.all[id].quantized;
       if (!form) continue;
       const ReadPart read = std::bind_front(&PretrainedWeights::Read, &source);
-      EXPECT_TRUE(QuantizeParameter(form, table.all[id], read) ==
-                  CopyQuantized(form, table.all[id], theirs))
+      EXPECT_TRUE(std::ranges::equal(QuantizeParameter(form, table.all[id], read).bytes(),
+                                     CopyQuantized(form, table.all[id], theirs).bytes()))
           << name << " " << table.all[id].role;
       ++compared;
     }
