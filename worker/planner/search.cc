@@ -20,6 +20,8 @@ constexpr int64_t kTokenStride = 1024;
 constexpr int64_t kMostSamples = 1024;
 // The gain in speed that is worth all of a card's memory.
 constexpr double kPriceOfMemory = 0.03;
+// Transposed weights only save a little time, so they leave this much for other programs.
+constexpr int64_t kLeftFreeBytes = int64_t{256} << 20;
 
 // A spec that was queued by a version without the setting leaves it empty.
 bool IsAuto(const std::string& setting) { return setting.empty() || setting == "auto"; }
@@ -277,7 +279,7 @@ Candidate Search::Judge(Layout layout, const Size& size, const Bytes& others) {
   if (on_cpu) spare.device = std::min(spare.device, spare.host - (layout.snapshots ? snapshot : 0));
   if (layout.precision.fp8 && layout.mesh.Shards(layout.sharding.weights) == 1 &&
       !layout.offload.weights && !Dequantizes(layout.precision)) {
-    layout.transposed_layers = cost_.TransposedLayers(spare.device);
+    layout.transposed_layers = cost_.TransposedLayers(spare.device - (on_cpu ? 0 : kLeftFreeBytes));
   }
   const std::vector<Stage>& stages = Compiled(layout);
   layout.prediction = cost_.Predict(stages, layout, size.micro_batches);
