@@ -10,6 +10,10 @@ sys.path.append(str(Path(__file__).parent / "../testing"))
 from observe import family
 
 
+class _ProcessInfo(ctypes.Structure):
+    _fields_ = [("pid", ctypes.c_uint), ("used", ctypes.c_uint64), ("instance", ctypes.c_uint * 2)]
+
+
 class DeviceMemory:
     """NVML's count of what is in use on GPU 0, less what was when this was made."""
 
@@ -28,6 +32,17 @@ class DeviceMemory:
         if self._nvml.nvmlDeviceGetMemoryInfo(self._device, total_free_used):
             raise RuntimeError("NVML cannot count the GPU's memory")
         return int(total_free_used[2]) - self._idle
+
+    def largest_share(self, pid: int) -> int:
+        """The most that any one of a process and its descendants has in use."""
+        count = ctypes.c_uint(256)
+        processes = (_ProcessInfo * count.value)()
+        if self._nvml.nvmlDeviceGetComputeRunningProcesses_v3(
+            self._device, ctypes.byref(count), processes
+        ):
+            raise RuntimeError("NVML cannot list the GPU's processes")
+        members = set(family(pid))
+        return max((each.used for each in processes if each.pid in members), default=0)
 
 
 def resident_peak(pid: int) -> int:

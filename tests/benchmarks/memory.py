@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
 """Measure the tables of docs/memory.md on this machine's GPU, which must be otherwise idle.
 
-    memory.py --models FOLDER [--bin build/bin] limits ranks formats activations disk bits
+    memory.py --models FOLDER [--bin build/bin] limits adapters ranks formats activations disk bits
 
-FOLDER has the config.json of qwen2.5-1.5b, phi-3-mini-128k and llama-3.1-8b in folders of those
-names. Each job starts from scratch on random tokens. Its line gives the speed after warm-up, NVML's
-peak, what `octet plan` foresaw, and how far that is from the run's allocation plus the reserves.
+FOLDER has the config.json of qwen2.5-1.5b, phi-3-mini-128k, llama-3.1-8b, qwen3-30b-a3b and
+gpt-oss-20b in folders of those names. Each job starts from scratch on random tokens. Its line gives
+the speed after warm-up, NVML's peak, what `octet plan` foresaw, and how far that is from the run's
+allocation plus the reserves.
 """
 
 import argparse
@@ -129,6 +130,11 @@ class Bench:
         llama = self.args.models.resolve() / "llama-3.1-8b"
         self.run("Llama-3.1-8B", llama, {"data.seq_len": 8192, "training.batch_samples": 4}, 2)
 
+    def adapters(self) -> None:
+        job = {"adapter.rank": 16, "data.seq_len": 2048, "training.batch_tokens": 32768}
+        for name in ["qwen3-30b-a3b", "gpt-oss-20b"]:
+            self.run(f"{name}, LoRA", self.args.models.resolve() / name, job)
+
     def ranks(self) -> None:
         """Four ranks share the card, so each has a quarter of NVML's peak."""
         job = {
@@ -234,9 +240,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument(
-        "parts", nargs="+", choices=["limits", "ranks", "formats", "activations", "disk", "bits"]
-    )
+    parts = ["limits", "adapters", "ranks", "formats", "activations", "disk", "bits"]
+    parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--bin", type=Path, default=Path("build/bin"), help="the folder of octet")
     parser.add_argument("--models", type=Path, required=True)
     parser.add_argument("--scratch", type=Path, help="where the temporary folder goes")

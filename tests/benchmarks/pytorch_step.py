@@ -5,11 +5,13 @@
 
 It trains transformers' model from random BF16 weights on random tokens, with cuDNN's attention,
 clipping and fused AdamW. Each layer and the loss go through torch.compile. `compiled-fp8` needs
-torchao, and --lora-rank needs peft.
+torchao, and --lora-rank needs peft. A model with linear attention needs flash-linear-attention, and
+the run fails unless a profile shows its kernels.
 """
 
 import argparse
 import json
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -48,8 +50,9 @@ class Peer:
         if args.variant == "compiled-fp8":
             from torchao import float8
 
+            # Adapters and the gates of linear attention are too narrow to gain.
             float8.convert_to_float8_training(
-                layers, module_filter_fn=lambda _, name: ".lora_" not in name
+                layers, module_filter_fn=lambda linear, _: min(linear.weight.shape) >= 128
             )
         for layer in layers:
             layer.compile()
@@ -76,6 +79,15 @@ class Peer:
         self.optimizer.zero_grad()
         torch.cuda.synchronize()
 
+    def check_linear_attention(self, samples: int, length: int) -> None:
+        if "linear_attention" not in (getattr(self.model.config, "layer_types", None) or []):
+            return
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            self.step(1, samples, length)
+        kernels = " ".join(event.key for event in profile.key_averages())
+        if not all(f"chunk_gated_delta_rule_{way}_kernel" in kernels for way in ("fwd", "bwd")):
+            sys.exit("flash-linear-attention's kernels did not run")
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(
@@ -100,6 +112,7 @@ def main() -> None:
         for _ in range(1 + args.steps):
             peer.step(args.tokens_per_step // tokens, args.micro_batch, args.seq_len)
             ends.append(time.monotonic())
+        peer.check_linear_attention(args.micro_batch, args.seq_len)
     speed = args.steps * args.tokens_per_step / (ends[-1] - ends[0])
     print(json.dumps({"tokens_per_s": speed, "peak_bytes": torch.cuda.max_memory_allocated()}))
 

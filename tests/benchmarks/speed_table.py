@@ -6,8 +6,8 @@
 The models start from scratch, so only their config.json is read: from the Hub, or from
 the folders in FOLDER that have the names below. With --peer, pytorch_step.py times PyTorch right
 after each of Octet's runs. The parts are `dense`, `gemma`, `uneven` and `start`, which are the
-default, and `head`, `long`, `small`, `experts`, `bert`, `lora`, `large`, `dpo` and `session`. The
-last needs Octet's Python package.
+default, and `head`, `long`, `small`, `experts`, `hybrid`, `bert`, `lora`, `large`, `dpo` and
+`session`. The last needs Octet's Python package.
 """
 
 import argparse
@@ -45,6 +45,7 @@ GEMMAS = [
 LLAMA_1B = Model("llama-3.2-1b", "meta-llama/Llama-3.2-1B", 65_536, 1, seq_len=32_768)
 SMOL = Model("smollm2-135m", "HuggingFaceTB/SmolLM2-135M", 262_144, 32)
 QWEN_MOE = Model("qwen3-30b-a3b", "Qwen/Qwen3-30B-A3B", 65_536, 8, layers=8)
+QWEN_HYBRID = Model("qwen3.5-9b", "Qwen/Qwen3.5-9B", 65_536, 4, layers=12)
 BERT = Model("bert-base-uncased", "google-bert/bert-base-uncased", 65_536, 128, seq_len=512)
 LLAMA = Model("llama-3.1-8b", "meta-llama/Llama-3.1-8B", 32_768, 4)
 LORA_RANK = 16
@@ -67,7 +68,10 @@ def job(args: argparse.Namespace, model: Model, compute: str) -> dict[str, Any]:
     path = str(args.models.resolve() / model.name) if args.models else model.hub_id
     if model.layers:
         config = json.loads((Path(path) / "config.json").read_text())
-        config.get("text_config", config)["num_hidden_layers"] = model.layers
+        text = config.get("text_config", config)
+        text["num_hidden_layers"] = model.layers
+        if "layer_types" in text:
+            del text["layer_types"][model.layers :]
         path = args.scratch
         (Path(path) / "config.json").write_text(json.dumps(config))
     storage = dict.fromkeys(["weights", "gradients", "moments"], "bf16")
@@ -197,8 +201,8 @@ def main() -> None:
     parser.add_argument("--peer", action="store_true")
     parser.add_argument("--steps", type=int, default=3, help="timed steps of each run")
     args = parser.parse_args()
-    if not args.models and (args.peer or {"gemma", "experts"} & set(args.parts)):
-        parser.error("--peer and the parts gemma and experts need --models")
+    if not args.models and (args.peer or {"gemma", "experts", "hybrid"} & set(args.parts)):
+        parser.error("--peer and the parts gemma, experts and hybrid need --models")
 
     print("| Work | Octet | PyTorch | Ratio |\n|---|---|---|---|")
     whole_models = {
@@ -209,6 +213,7 @@ def main() -> None:
         "long": [(LLAMA_1B, "fp8", ["fp8"])],
         "small": [(SMOL, "bf16", ["bf16"])],
         "experts": [(QWEN_MOE, "fp8", ["bf16"])],
+        "hybrid": [(QWEN_HYBRID, "fp8", ["fp8"])],
         "bert": [(BERT, "fp8", ["bf16"])],
     }
     with tempfile.TemporaryDirectory() as args.scratch:

@@ -9,7 +9,8 @@ transformers 5 and torchao, and scratch space of six bytes a parameter. Exits 1 
 A sliding window or a LongRoPE threshold that no sample would pass is lowered until some do. With
 --lora-rank, which needs peft, the gradients are those of adapters on all linear layers. In a model
 with experts, the weights are drawn so that a token's id decides its experts by a wide margin.
-Each --split, such as `tensor=2,pipeline=2`, trains on --ranks ranks that share the GPU.
+Each --split, such as `tensor=2,pipeline=2`, trains on --ranks ranks that share the GPU, and also
+fails if one of them takes more memory than `octet plan` says.
 """
 
 import argparse
@@ -24,6 +25,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -31,7 +33,23 @@ from gradient_peers import Errors, Row, Tensors, errors_of, has_gradient, run_pe
 from precision_variants import VARIANTS, peer_of
 from safetensors import safe_open
 
+sys.path.append(str(Path(__file__).parent / "../benchmarks"))
+from gpu_meters import DeviceMemory
+
 LIMIT = 2.0
+
+
+def run_within_plan(command: list[Any], planned: int) -> None:
+    meter, peak = DeviceMemory(), 0
+    with subprocess.Popen(command) as process:
+        while process.poll() is None:
+            peak = max(peak, meter.largest_share(process.pid))
+            time.sleep(0.1)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    print(f"a rank took {peak / 2**30:.2f} GiB of the {planned / 2**30:.2f} that were planned")
+    if not 0 < peak <= planned:
+        raise MemoryError
 
 
 def train_split(job: Path, split: str, args: argparse.Namespace, folder: Path) -> Path:
@@ -39,9 +57,13 @@ def train_split(job: Path, split: str, args: argparse.Namespace, folder: Path) -
     settings = [f"sharding.{setting}" for setting in split.split(",")]
     settings += [f"optimizer.{name}=0" for name in ("learning_rate", "beta1", "max_grad_norm")]
     settings += ["precision.moments=fp32", "training.steps=2", f"resources.ranks={args.ranks}"]
-    command = [args.octet, "run", job, f"--test-ranks-per-gpu={args.ranks}"]
-    command += [f"--set={setting}" for setting in [*settings, f"output_dir={folder}"]]
-    subprocess.run(command, check=True)
+    job_with = [job, *(f"--set={setting}" for setting in [*settings, f"output_dir={folder}"])]
+    command = [args.octet, "run", *job_with, f"--test-ranks-per-gpu={args.ranks}"]
+    if args.device == "cpu":
+        subprocess.run(command, check=True)
+    else:
+        plan = subprocess.check_output([args.octet, "plan", *job_with, "--gpu=h100-80gb", "--json"])
+        run_within_plan(command, int(json.loads(plan)["device_bytes"]))
     return folder / "checkpoints/step-2"
 
 
@@ -85,6 +107,9 @@ def run_octet(
             return errors_of(ours.get_tensor, exact)
     except subprocess.CalledProcessError as error:
         print(f"{variant}: FAIL, {Path(error.cmd[0]).name} ended with status {error.returncode}")
+        return None
+    except MemoryError:
+        print(f"{variant}: FAIL, not within the planned memory")
         return None
     finally:
         output.unlink(missing_ok=True)

@@ -37,6 +37,10 @@ def has_experts(config: Any) -> bool:
     return hasattr(config, "num_experts_per_tok")
 
 
+def has_linear_attention(config: Any) -> bool:
+    return "linear_attention" in (getattr(config, "layer_types", None) or [])
+
+
 def has_gradient(name: str) -> bool:
     """Without RoPE, the keys' bias adds the same to all of a query's scores."""
     return not name.endswith("attention.self.key.bias")
@@ -96,8 +100,11 @@ def build_model(config: Any, dtype: torch.dtype, attention: str, device: str) ->
 @torch.no_grad()
 def perturb_vectors(model: Any) -> None:
     """Norms of 1 and biases of 0 would hide an op that forgets them."""
-    for weight in model.parameters():
-        if weight.dim() == 1:
+    for name, weight in model.named_parameters():
+        # As in a trained model, some heads' states last for a few tokens and some for hundreds.
+        if name.endswith("dt_bias"):
+            weight.uniform_(-8, -2)
+        elif weight.dim() == 1:
             weight += 0.1 * torch.randn_like(weight)
 
 
@@ -105,8 +112,15 @@ def add_adapters(models: list[Any], rank: int, folder: Path) -> None:
     """Gives all the same adapters, whose B is not zero, and saves those."""
     from peft import LoraConfig, get_peft_model
 
+    targets = [
+        name
+        for name, module in models[0].named_modules()
+        if isinstance(module, torch.nn.Linear)
+        and module is not models[0].get_output_embeddings()
+        and ".experts." not in name
+    ]
     first, *others = (
-        get_peft_model(each, LoraConfig(r=rank, lora_alpha=rank, target_modules="all-linear"))
+        get_peft_model(each, LoraConfig(r=rank, lora_alpha=rank, target_modules=targets))
         for each in models
     )
     weights = {name: weight for name, weight in first.named_parameters() if ".lora_" in name}
@@ -134,13 +148,14 @@ def loss_sum(model: Any, rows: list[Row]) -> torch.Tensor:
     distance = positions[:, None] - positions[None, :]
     seen = (samples[:, None] == samples[None, :]) & ((distance >= 0) | is_masked_lm(model.config))
     window = getattr(model.config, "sliding_window", None) or length
-    masks = {
+    masks: dict[str, torch.Tensor | None] = {
         layer_type: torch.where(visible, 0.0, -math.inf).to(model.dtype)[None, None]
         for layer_type, visible in [
             ("full_attention", seen),
             ("sliding_attention", seen & (distance < window)),
         ]
     }
+    masks["linear_attention"] = None
     mask = masks if getattr(model.config, "layer_types", None) else masks["sliding_attention"]
     with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
         output = model(
@@ -212,6 +227,9 @@ def run_peers(
     # transformers chooses LongRoPE's factors by the longest sample of a batch.
     short = [row for row in rows if len(row["input_ids"]) <= short_rope_length(config)]
     batches = [batch for batch in (short, [row for row in rows if row not in short]) if batch]
+    # Its linear attention would carry a state from one packed sample to the next.
+    if has_linear_attention(config):
+        batches = [[row] for row in rows]
     peers = {"bf16": errors_of(take_gradients("PyTorch BF16", model, batches).__getitem__, exact)}
     for name in ["fp8", "fp8-head"]:
         # torchao's GEMMs take only such widths.
