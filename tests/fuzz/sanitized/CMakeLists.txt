@@ -59,7 +59,7 @@ endfunction()
 
 messages(spec_parser job_spec)
 messages(users_parser job job_service report task)
-target_link_libraries(users_parser PUBLIC spec_parser)
+target_link_libraries(users_parser PUBLIC spec_parser OpenSSL::Crypto)
 target_link_libraries(spec_parser PUBLIC protobuf::libprotobuf yaml-cpp)
 target_compile_definitions(manifest_parser PRIVATE OCTET_VERSION="0")
 target_link_libraries(listing_parser PUBLIC spdlog::spdlog)
