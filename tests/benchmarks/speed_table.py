@@ -6,8 +6,8 @@
 The models start from scratch, so only their config.json is read: from the Hub, or from
 the folders in FOLDER that have the names below. With --peer, pytorch_step.py times PyTorch right
 after each of Octet's runs. The parts are `dense`, `gemma`, `uneven` and `start`, which are the
-default, and `head`, `long`, `small`, `experts`, `hybrid`, `bert`, `lora`, `large`, `dpo` and
-`session`. The last needs Octet's Python package.
+default, and `head`, `long`, `small`, `experts`, `hybrid`, `bert`, `lora`, `large`, `dpo`, `session`
+and `chats`. `session` needs Octet's Python package, and `chats` needs --chats and --tokenizer.
 """
 
 import argparse
@@ -45,7 +45,7 @@ GEMMAS = [
 LLAMA_1B = Model("llama-3.2-1b", "meta-llama/Llama-3.2-1B", 65_536, 1, seq_len=32_768)
 SMOL = Model("smollm2-135m", "HuggingFaceTB/SmolLM2-135M", 262_144, 32)
 QWEN_MOE = Model("qwen3-30b-a3b", "Qwen/Qwen3-30B-A3B", 65_536, 8, layers=8)
-QWEN_HYBRID = Model("qwen3.5-9b", "Qwen/Qwen3.5-9B", 65_536, 4, layers=12)
+QWEN_HYBRID = Model("qwen3.5-9b", "Qwen/Qwen3.5-9B", 65_536, 2, layers=12)
 BERT = Model("bert-base-uncased", "google-bert/bert-base-uncased", 65_536, 128, seq_len=512)
 LLAMA = Model("llama-3.1-8b", "meta-llama/Llama-3.1-8B", 32_768, 4)
 LORA_RANK = 16
@@ -153,6 +153,19 @@ def uneven_samples(args: argparse.Namespace) -> str:
     )
 
 
+def chats(args: argparse.Namespace, model: Model) -> str:
+    """With every default. Steps 41 to 70 are timed, by when most shapes have been seen."""
+    spec = job(args, model, "auto") | {
+        "data": {"train": [str(args.chats.resolve())]},
+        "training": {},
+        "precision": {},
+    }
+    spec["model"]["tokenizer"] = str(args.tokenizer.resolve())
+    run = timed_run(args.bin / "octet", spec, 30, warm_up=40)
+    speed = f"{run.per_second('tokens'):,.0f} tokens/s, {run.total('tokens') / 30:,.0f} a step"
+    return f"| {model.name}, {args.chats.name} | {speed}, {run.memory()} | | |"
+
+
 def preferences(args: argparse.Namespace) -> str:
     """Each side of a pair is as long as a sample of the ordinary job, and nearly all answer."""
     spec = job(args, QWEN, "fp8")
@@ -199,10 +212,14 @@ def main() -> None:
     parser.add_argument("--bin", type=Path, default=Path("build/bin"), help="the folder of octet")
     parser.add_argument("--models", type=Path)
     parser.add_argument("--peer", action="store_true")
+    parser.add_argument("--chats", type=Path, help="a file of short chats, such as Alpaca's")
+    parser.add_argument("--tokenizer", type=Path, help="a folder, with a chat template")
     parser.add_argument("--steps", type=int, default=3, help="timed steps of each run")
     args = parser.parse_args()
     if not args.models and (args.peer or {"gemma", "experts", "hybrid"} & set(args.parts)):
         parser.error("--peer and the parts gemma, experts and hybrid need --models")
+    if "chats" in args.parts and not (args.chats and args.tokenizer):
+        parser.error("the part chats needs --chats and --tokenizer")
 
     print("| Work | Octet | PyTorch | Ratio |\n|---|---|---|---|")
     whole_models = {
@@ -223,6 +240,8 @@ def main() -> None:
     for part, bases in [("lora", BASES), ("large", LARGE_BASES)]:
         for base in bases if part in args.parts else []:
             print(adapters(args, *base), flush=True)
+    for model in [QWEN, MISTRAL] if "chats" in args.parts else []:
+        print(chats(args, model), flush=True)
     single = {"uneven": uneven_samples, "dpo": preferences, "session": session, "start": start_up}
     for part, row in single.items():
         if part in args.parts:

@@ -45,12 +45,12 @@ class Run:
         return self.seconds_to_first_report - self.total("seconds") / len(self.steps)
 
 
-def timed_run(octet: Path, spec: dict[str, Any], steps: int) -> Run:
+def timed_run(octet: Path, spec: dict[str, Any], steps: int, warm_up: int = WARM_UP_STEPS) -> Run:
     """Interrupts a job on real data after the timed steps, so that it exports nothing."""
     runs_to_end = spec["data"].get("synthetic", False)
     with tempfile.TemporaryDirectory() as folder:
         job, output, log = (Path(folder) / name for name in ["job.json", "out", "log"])
-        training = spec["training"] | {"steps": WARM_UP_STEPS + steps if runs_to_end else 1000}
+        training = spec["training"] | {"steps": warm_up + steps if runs_to_end else 1000}
         own = {"output_dir": str(output), "training": training, "checkpoint": {"every_steps": 0}}
         job.write_text(json.dumps(spec | own))
         meter, peak = DeviceMemory(), 0
@@ -62,12 +62,12 @@ def timed_run(octet: Path, spec: dict[str, Any], steps: int) -> Run:
                 [octet, "run", job, "--json"], stdout=subprocess.PIPE, stderr=sink
             )
         try:
-            while len(lines) < WARM_UP_STEPS + steps:
+            while len(lines) < warm_up + steps:
                 time.sleep(0.02)
                 peak = max(peak, meter.used())
                 has_ended = process.poll() is not None
                 lines = read_steps(output)
-                if has_ended and len(lines) < WARM_UP_STEPS + steps:
+                if has_ended and len(lines) < warm_up + steps:
                     sys.exit(f"octet run ended early:\n{log.read_text()}")
                 if lines and not first_report:
                     first_report = time.monotonic() - started
@@ -77,4 +77,4 @@ def timed_run(octet: Path, spec: dict[str, Any], steps: int) -> Run:
             process.wait()
         resolved = json.loads((output / "job.json").read_text())
         allocated = int(json.loads(answer)["plan"]["device_bytes"]) if answer else None
-        return Run(lines[WARM_UP_STEPS:], resolved, first_report, allocated, peak)
+        return Run(lines[warm_up:], resolved, first_report, allocated, peak)
