@@ -35,17 +35,6 @@ void AddNoise(const ops::AddNoise& op) {
   sums.Store(out);
 }
 
-void Dropout(const ops::Dropout& op) {
-  const Floats x = Floats::Read(op.x);
-  const Floats out = Floats::Blank(op.out);
-#pragma omp parallel for
-  for (int64_t row = 0; row < op.out.rows; ++row) {
-    for (int64_t col = 0; col < op.out.cols; ++col)
-      out.row(row)[col] = x.row(row)[col] * (row < op.noise.rows ? op.FactorAt(row, col) : 1);
-  }
-  out.Store(op.out);
-}
-
 void AddBias(const ops::AddBias& op) {
   const Tensor out = op.out.FirstRows(op.tokens);
   const Floats sums = Floats::Read(out);
@@ -59,7 +48,7 @@ void BiasGradient(const ops::BiasGradient& op) {
   StoreColumnSums(Floats::Read(op.d_out).data(), op.d_out.rows, op.d_bias);
 }
 
-const bool kRegistered = Kernels::Register(Add, Scale, AddNoise, Dropout, AddBias, BiasGradient);
+const bool kRegistered = Kernels::Register(Add, Scale, AddNoise, AddBias, BiasGradient);
 
 }  // namespace
 }  // namespace octet::cpu

@@ -36,16 +36,6 @@ struct PlusNoise {
   }
 };
 
-struct Dropped {
-  ops::Dropout op;
-
-  __device__ void operator()(int64_t row, int64_t col, Floats& values) const {
-    if (row >= op.noise.rows) return;
-#pragma unroll
-    for (int j = 0; j < kVector; ++j) values[j] *= op.FactorAt(row, col + j);
-  }
-};
-
 struct PlusBias {
   const float* bias;
 
@@ -104,10 +94,6 @@ void AddNoise(const Launch& launch, const ops::AddNoise& op) {
   Map(launch, op.out, PlusNoise{op.noise.as<ops::RowNoise>()}, op.out.FirstRows(op.noise.rows));
 }
 
-void Dropout(const Launch& launch, const ops::Dropout& op) {
-  Map(launch, op.x, Dropped{op}, op.out);
-}
-
 void AddBias(const Launch& launch, const ops::AddBias& op) {
   Map(launch, op.out, PlusBias{op.bias.as<float>()}, op.out.FirstRows(op.tokens));
 }
@@ -122,7 +108,7 @@ void BiasGradient(const Launch& launch, const ops::BiasGradient& op) {
   StorePartialSums(launch, tiles.y, op.d_bias);
 }
 
-const bool kRegistered = Kernels::Register(Add, Scale, AddNoise, Dropout, AddBias, BiasGradient);
+const bool kRegistered = Kernels::Register(Add, Scale, AddNoise, AddBias, BiasGradient);
 
 }  // namespace
 }  // namespace octet::cuda

@@ -13,25 +13,34 @@ __global__ void GatherKernel(const Tensor source, const int32_t* indices, const 
   Store(At<Bf16>(out, row, col), LoadIf(index >= 0, At<Bf16>(source, index, col)));
 }
 
-// A thread owns eight columns of one token's row, so there are no atomics.
-template <typename T, typename Half>
+// Groups that have so many rows on average get a block each, as BERT's one token type needs.
+constexpr int kLongGroup = 1024;
+
+// So many threads own eight columns of one of the table's rows, so there are no atomics.
+template <typename T, typename Half, int kSharers>
 __global__ void BackwardKernel(const __grid_constant__ ops::EmbeddingBackward args) {
-  const int64_t group = ThreadInGrid() * kVector / args.d_table.tensor.cols;
-  const int64_t col = ThreadInGrid() * kVector % args.d_table.tensor.cols;
+  const int64_t first = ThreadInGrid() / kSharers * kVector;
+  const int64_t group = first / args.d_table.tensor.cols;
+  const int64_t col = first % args.d_table.tensor.cols;
   if (group >= args.groups.starts.size() - 1) return;
+  const int sharer = threadIdx.x % kSharers;
   const int32_t* rows = args.groups.rows.as<int32_t>();
   const int begin = args.groups.starts.as<int32_t>()[group];
   const int end = args.groups.starts.as<int32_t>()[group + 1];
   T* target = At<T>(args.d_table.tensor, args.indices.as<int32_t>()[rows[begin]], col);
 
-  Floats sum = Load(target).Unpack();
+  Floats sum = LoadIf(sharer == 0, target).Unpack();
 #pragma unroll 8
-  for (int member = begin; member < end; ++member) {
+  for (int member = begin + sharer; member < end; member += kSharers) {
     const Floats values = Load(At<Half>(args.d_out, rows[member], col)).Unpack();
 #pragma unroll
     for (int j = 0; j < kVector; ++j) sum[j] += values[j];
   }
-  Store(target, sum);
+  if constexpr (kSharers > 1) {
+    __shared__ float shared[kVector][kWarp];
+    sum = EachOf([&](int j) { return BlockSum(sum[j], shared[j]); });
+  }
+  if (sharer == 0) Store(target, sum);
 }
 
 void GatherRows(const Launch& launch, const ops::GatherRows& op) {
@@ -42,11 +51,16 @@ void GatherRows(const Launch& launch, const ops::GatherRows& op) {
 void EmbeddingBackward(const Launch& launch, const ops::EmbeddingBackward& args) {
   const Tensor& table = args.d_table.tensor;
   if (!args.d_table.accumulate) cudaMemsetAsync(table.data, 0, table.bytes(), launch.stream);
-  const int64_t threads = (args.groups.starts.size() - 1) * table.cols / kVector;
-  if (threads == 0) return;
+  const int64_t groups = args.groups.starts.size() - 1;
+  const int64_t owners = groups * table.cols / kVector;
+  if (owners == 0) return;
   WithType(table, [&]<typename T>(T) {
     WithHalf(args.d_out, [&]<typename Half>(Half) {
-      BackwardKernel<T, Half><<<BlocksFor(threads), kThreads, 0, launch.stream>>>(args);
+      if (args.groups.rows.size() >= groups * kLongGroup) {
+        BackwardKernel<T, Half, kThreads><<<owners, kThreads, 0, launch.stream>>>(args);
+      } else {
+        BackwardKernel<T, Half, 1><<<BlocksFor(owners), kThreads, 0, launch.stream>>>(args);
+      }
     });
   });
 }

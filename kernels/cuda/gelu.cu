@@ -5,9 +5,26 @@
 namespace octet::cuda {
 namespace {
 
+// GELU is x times the gate.
+struct Gated {
+  float gate, slope;
+};
+
+// The exact form is by formula 26.2.17 of Abramowitz and Stegun, which errs by under 1e-7. With
+// erfcf, these kernels would wait for arithmetic and not for memory.
 template <bool kExact>
-__device__ float Gate(float x) {
-  return kExact ? ops::NormalCdf(x) : __fdividef(1, 1 + __expf(-ops::GeluLogit(x)));
+__device__ Gated GateOf(float x) {
+  if constexpr (!kExact) {
+    const float gate = __fdividef(1, 1 + __expf(-ops::GeluLogit(x)));
+    return {gate, ops::GeluSlope(x, gate)};
+  }
+  const float density = 0.39894228F * FastExp2(-0.72134752F * x * x);
+  const float t = FastInverse(1 + 0.2316419F * fabsf(x));
+  const float series =
+      0.31938153F + t * (-0.35656378F + t * (1.7814779F + t * (-1.821256F + t * 1.3302744F)));
+  const float tail = density * t * series;
+  const float gate = x < 0 ? tail : 1 - tail;
+  return {gate, gate + x * density};
 }
 
 // A patch of the projection plus its bias, and zero in padding rows and outside the matrix.
@@ -46,7 +63,7 @@ __global__ void __launch_bounds__(kThreads) ForwardKernel(const __grid_constant_
   for (int i = 0; i < kPatchRows; ++i) {
     Floats values = in.Row(i);
 #pragma unroll
-    for (int j = 0; j < kVector; ++j) values[j] *= Gate<kExact>(values[j]);
+    for (int j = 0; j < kVector; ++j) values[j] *= GateOf<kExact>(values[j]).gate;
     writer.Put(patch.Inside(i), patch.row + i, patch.col, values);
   }
   writer.Record();
@@ -77,8 +94,8 @@ __global__ void __launch_bounds__(kThreads, 2)
     Floats d_up = d_out[i].Unpack();
 #pragma unroll
     for (int j = 0; j < kVector; ++j) {
-      const float gate = Gate<kExact>(out[j]);
-      d_up[j] *= kExact ? ops::ExactGeluSlope(out[j], gate) : ops::GeluSlope(out[j], gate);
+      const auto [gate, slope] = GateOf<kExact>(out[j]);
+      d_up[j] *= slope;
       out[j] *= gate;
       sums[j] += d_up[j];
     }

@@ -11,10 +11,7 @@ namespace octet::cuda {
 
 template <ops::Activation kActivation>
 __device__ float Sigmoid(float gate) {
-  // __expf and __fdividef spend as many instructions again on subnormal numbers.
-  float value = -1.44269504F * ops::Logit<kActivation>(gate);
-  asm("ex2.approx.ftz.f32 %0, %0; add.f32 %0, %0, 1.0; rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
-  return value;
+  return FastInverse(1 + FastExp2(-1.44269504F * ops::Logit<kActivation>(gate)));
 }
 
 template <ops::Activation kActivation>

@@ -42,6 +42,17 @@ __device__ inline float Dot(const Floats& a, const Floats& b) {
   return sum;
 }
 
+// __expf and __fdividef spend as many instructions again on subnormal numbers.
+__device__ inline float FastExp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+__device__ inline float FastInverse(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // Eight values as loaded. Kernels issue all their loads before they unpack the first.
 template <typename T>
 struct Packed;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "kernels/device/random.h"
 #include "kernels/ops/op.h"
 
 namespace octet::ops {
@@ -58,36 +57,6 @@ struct AddNoise {
   void Operands(OperandVisitor& visitor) {
     visitor.Read(noise);
     visitor.Add(out);
-  }
-};
-
-// Zeroes a share of the values, and scales the others so that the mean stays. It copies the rows
-// that have no noise, which in evaluation are all.
-struct Dropout {
-  Tensor x;
-  // As AddNoise's. Only the keys count.
-  Tensor noise;
-  float probability = 0;
-  // Tells this op's masks from those of the others.
-  uint64_t place = 0;
-  Tensor out;
-  // Where `x` starts in a wider activation that several ranks share.
-  int64_t first_col = 0;
-
-  static constexpr bool kCheap = true;
-  static const char* name() { return "dropout"; }
-  void Operands(OperandVisitor& visitor) {
-    visitor.Read(x, noise);
-    visitor.Write(out);
-  }
-  void Backward(Tape& tape) const {
-    tape.Add(Dropout{tape.GradientOf(out), noise, probability, place, tape.Fresh(x), first_col});
-  }
-
-  // What multiplies a value of a row that has noise.
-  OCTET_ANY_DEVICE float FactorAt(int64_t row, int64_t col) const {
-    const uint64_t key = RandomBits(~noise.as<RowNoise>()[row].key, place);
-    return RandomUniform(key, first_col + col) < 2 * probability - 1 ? 0 : 1 / (1 - probability);
   }
 };
 

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "kernels/ops/dequantize.h"
-#include "kernels/ops/elementwise.h"
+#include "kernels/ops/dropout.h"
 #include "kernels/ops/lora.h"
 #include "tests/kernels/cuda_ops.h"
 
@@ -135,12 +135,27 @@ TEST_F(CudaOps, AGemmWithAdaptersTakesALongFp8SumInPieces) {
 }
 
 TEST_F(CudaOps, Dropout) {
-  ExpectTwins([](Side& side) {
-    const std::array<ops::RowNoise, 2> noise = {{{1}, {~uint64_t{0}}}};
-    const Tensor out = side.Blank(kBF16, 5, 328);
-    side.backend.Run(ops::Dropout{
-        side.Normal(kBF16, 5, 328), {.data = side.Copy(noise), .rows = 2}, 0.3F, 9, out});
-    side.Expect("out", out);
+  const std::array<ops::RowNoise, 2> noise = {{{1}, {~uint64_t{0}}}};
+  const auto mask = [&](Side& side) {
+    return ops::DropoutMask{{.data = side.Copy(noise), .rows = 2}, 0.3F, 9, 16};
+  };
+  ExpectTwins([&](Side& side) {
+    ops::Dropout op = {mask(side), side.Normal(kBF16, 5, 328), side.Blank(kBF16, 5, 328)};
+    side.backend.Run(op);
+    side.Expect("alone", op.out);
+    op.input_bias = side.Normal(kF32, 1, 328);
+    op.addend = side.Normal(kBF16, 5, 328);
+    op.tokens = 3;
+    side.backend.Run(op);
+    side.Expect("with a bias and an addend", op.out);
+  });
+  ExpectTwinsForEachOutput([&](Side& side, auto make) {
+    side.Prepare({.rows = 144, .samples = 1, .sample_length = 1, .bias_width = 336});
+    const ops::DropoutBackward op = {mask(side), side.Normal(kBF16, 144, 336), make(144, 336),
+                                     VectorSink(side, 336, true)};
+    side.backend.Run(op);
+    side.Expect("d_x", op.d_x);
+    side.Expect("d_bias", op.d_bias.tensor);
   });
 }
 

@@ -50,6 +50,22 @@ TEST_F(CudaOps, GatherRowsAndEmbeddingBackward) {
   });
 }
 
+TEST_F(CudaOps, EmbeddingBackwardOfFewLongGroups) {
+  ExpectTwins([](Side& side) {
+    constexpr int kRows = 2100;
+    std::vector<int32_t> rows(kRows);
+    std::iota(rows.begin(), rows.end(), 0);
+    std::vector<int32_t> types(kRows, 2);
+    types[0] = 0;
+    const Tensor table = side.Normal(kF32, 3, 24);
+    side.backend.Run(ops::EmbeddingBackward{side.Normal(kBF16, kRows, 24),
+                                            side.Indices(types),
+                                            {side.Indices(rows), side.Indices({0, 1, kRows})},
+                                            {table, true}});
+    side.Expect("table", table);
+  });
+}
+
 TEST_F(CudaOps, CastAndTranspose) {
   ExpectTwinsForEachOutput([](Side& side, auto make) {
     for (const DType source : {kF32, kBF16, kF16}) {

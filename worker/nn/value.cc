@@ -1,6 +1,7 @@
 #include "worker/nn/value.h"
 
 #include "kernels/ops/concat.h"
+#include "kernels/ops/dropout.h"
 #include "kernels/ops/elementwise.h"
 
 namespace octet::nn {
@@ -28,8 +29,10 @@ Value Dropout(const Value& x, float probability, int64_t place) {
   Graph& graph = *x.graph;
   graph.batch.dropout = true;
   const Value out = x.New(x.width());
-  graph.Add(ops::Dropout{x.tensor, graph.Input(BatchInput::kNoise), probability,
-                         static_cast<uint64_t>(place), out.tensor});
+  graph.Add(
+      ops::Dropout{{graph.Input(BatchInput::kNoise), probability, static_cast<uint64_t>(place)},
+                   x.tensor,
+                   out.tensor});
   return out;
 }
 

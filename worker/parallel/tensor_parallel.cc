@@ -3,6 +3,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "kernels/ops/concat.h"
+#include "kernels/ops/dropout.h"
 #include "kernels/ops/elementwise.h"
 #include "kernels/ops/embedding.h"
 #include "kernels/ops/gates.h"
@@ -169,9 +170,9 @@ class TensorPass {
   bool AddAdapter(const ops::AnyOp& op) {
     if (auto dropout = CopyAs<ops::Dropout>(op);
         dropout && !rewriter_.IsTerm(dropout->x) && list_[dropout->x].rows != RowKind::kTokens) {
-      list_.symbols[dropout->noise.symbol].index = static_cast<int>(BatchInput::kGroupNoise);
+      list_.symbols[dropout->mask.noise.symbol].index = static_cast<int>(BatchInput::kGroupNoise);
       if (const ColumnShares* columns = rewriter_.ColumnsIn(dropout->x)) {
-        dropout->first_col = (*columns)[rewriter_.member()].front().first;
+        dropout->mask.first_col = (*columns)[rewriter_.member()].front().first;
         rewriter_.WriteColumns(dropout->out, *columns);
       }
       rewriter_.Add(*dropout);

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "kernels/ops/elementwise.h"
+#include "kernels/ops/dropout.h"
 #include "tests/worker/engine/rig.h"
 
 namespace octet::testing {
@@ -111,10 +111,8 @@ TEST(Adapters, DropoutZeroesItsShareOfEachPlaceAndScalesTheRest) {
   ops::RowNoise noise = {7};
   const auto dropped = [&](uint64_t place) {
     std::vector<float> out(ones.size());
-    Cpu().Run(ops::Dropout{{ones.data(), DType::kF32, 2, kWidth},
-                           {.data = &noise, .rows = 1},
-                           0.2F,
-                           place,
+    Cpu().Run(ops::Dropout{{{.data = &noise, .rows = 1}, 0.2F, place},
+                           {ones.data(), DType::kF32, 2, kWidth},
                            {out.data(), DType::kF32, 2, kWidth}});
     return out;
   };
