@@ -4,18 +4,20 @@
     layouts.py [--bin build/bin] [--megabits 100 1000]
 
 Two workers of one rank each train a small Llama under each way to use two ranks, and under `auto`.
-Times need two idle cores. Exits 1 if a prediction is off by over 25%, or if `auto` is over 10%
-slower than the best of the others.
+Times need two idle cores. A shared machine's speed still changes from second to second, so all is
+done --rounds times, and the shortest step and the shortest prediction count. Exits 1 if a
+prediction is off by over 25%, or if `auto` is over 10% slower than the best of the others.
 """
 
 import argparse
 import json
+import math
 import sys
 import tempfile
 from pathlib import Path
 
 from namespace_cluster import Cluster, cluster
-from sharding import Spec, job_spec, report, step_seconds
+from sharding import Spec, job_spec, report
 
 WHOLE = {"tensor": 1, "context": 1, "pipeline": 1}
 LAYOUTS: dict[str, Spec] = {"data": WHOLE} | {name: WHOLE | {name: 2} for name in WHOLE}
@@ -32,31 +34,34 @@ def predicted_seconds(nodes: Cluster, spec: Spec, megabits: int) -> float:
 
 
 def check(args: argparse.Namespace, folder: Path, megabits: int) -> bool:
-    held = []
-    seconds = {}
+    predicted = dict.fromkeys(LAYOUTS, math.inf)
+    seconds = predicted.copy()
+    choices: dict[str, set[str]] = {name: set() for name in LAYOUTS}
     with cluster(args.bin, folder / str(megabits), megabits=megabits) as nodes:
-        for name, sharding in LAYOUTS.items():
+        for name, sharding in args.rounds * list(LAYOUTS.items()):
             spec = job_spec(
                 folder,
                 args.width,
                 args.layers,
                 ranks=2,
                 data={"seq_len": args.seq_len},
-                training={"steps": 6, "batch_samples": args.samples},
+                training={"steps": 4, "batch_samples": args.samples},
                 sharding=sharding,
             )
-            predicted = predicted_seconds(nodes, spec, megabits)
+            predicted[name] = min(predicted[name], predicted_seconds(nodes, spec, megabits))
             job = nodes.train(spec)
-            seconds[name] = step_seconds(job)
+            seconds[name] = min(seconds[name], *(step["seconds"] for step in job.steps[1:]))
             chosen = job.status["plan"]["spec"]["sharding"]
             splits = ", ".join(f"{key} {size}" for key, size in chosen.items() if size in (2, 4))
-            held.append(
-                report(
-                    abs(predicted / seconds[name] - 1) <= 0.25,
-                    f"{megabits} Mbit/s, {name} ({splits or 'not split'}): predicted "
-                    f"{predicted:.2f} s, measured {seconds[name]:.2f} s",
-                )
-            )
+            choices[name].add(splits or "not split")
+    held = [
+        report(
+            abs(predicted[name] / seconds[name] - 1) <= 0.25,
+            f"{megabits} Mbit/s, {name} ({'; '.join(sorted(choices[name]))}): predicted "
+            f"{predicted[name]:.2f} s, measured {seconds[name]:.2f} s",
+        )
+        for name in LAYOUTS
+    ]
     ratio = seconds.pop("auto") / min(seconds.values())
     return report(ratio <= 1.1, f"{megabits} Mbit/s: auto takes {ratio:.2f} of the best") and all(
         held
@@ -69,6 +74,7 @@ def main() -> int:
     )
     parser.add_argument("--bin", type=Path, default=Path("build/bin"), help="the folder of octet")
     parser.add_argument("--megabits", type=int, nargs="+", default=[100, 1000])
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--width", type=int, default=384)
     parser.add_argument("--layers", type=int, default=4)
     parser.add_argument("--seq-len", type=int, default=128)

@@ -10,6 +10,7 @@ the run fails unless a profile shows its kernels.
 """
 
 import argparse
+import importlib
 import json
 import sys
 import time
@@ -29,6 +30,11 @@ class Peer:
     def __init__(self, args: argparse.Namespace) -> None:
         config: Any = AutoConfig.from_pretrained(args.config_folder).get_text_config()
         config.update({"num_hidden_layers": args.layers or config.num_hidden_layers})
+        kinds = getattr(config, "layer_types", None) or []
+        self.has_linear_attention = "linear_attention" in kinds
+        if self.has_linear_attention:
+            # transformers would hide an error here, and use slow code of its own.
+            importlib.import_module("fla.ops.gated_delta_rule")
         self.is_masked_lm = config.model_type == "bert"
         options = {"dtype": torch.bfloat16, "attn_implementation": "sdpa"}
         if hasattr(config, "num_experts_per_tok"):
@@ -80,13 +86,11 @@ class Peer:
         torch.cuda.synchronize()
 
     def check_linear_attention(self, samples: int, length: int) -> None:
-        if "linear_attention" not in (getattr(self.model.config, "layer_types", None) or []):
-            return
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
             self.step(1, samples, length)
         kernels = " ".join(event.key for event in profile.key_averages())
         if not all(f"chunk_gated_delta_rule_{way}_kernel" in kernels for way in ("fwd", "bwd")):
-            sys.exit("flash-linear-attention's kernels did not run")
+            sys.exit(f"flash-linear-attention's kernels are not among these: {kernels}")
 
 
 def main() -> None:
@@ -112,9 +116,11 @@ def main() -> None:
         for _ in range(1 + args.steps):
             peer.step(args.tokens_per_step // tokens, args.micro_batch, args.seq_len)
             ends.append(time.monotonic())
-        peer.check_linear_attention(args.micro_batch, args.seq_len)
-    speed = args.steps * args.tokens_per_step / (ends[-1] - ends[0])
-    print(json.dumps({"tokens_per_s": speed, "peak_bytes": torch.cuda.max_memory_allocated()}))
+        speed = args.steps * args.tokens_per_step / (ends[-1] - ends[0])
+        result = {"tokens_per_s": speed, "peak_bytes": torch.cuda.max_memory_allocated()}
+        print(json.dumps(result), flush=True)
+        if peer.has_linear_attention:
+            peer.check_linear_attention(args.micro_batch, args.seq_len)
 
 
 if __name__ == "__main__":

@@ -32,6 +32,6 @@ def use_fp8(model: Any, emulate: bool, head: bool = False) -> None:
             type(linear) is torch.nn.Linear
             and linear is not kept
             and ".lora_" not in name
-            and not name.endswith("shared_expert_gate")
+            and "shared_expert_gate" not in name
         ),
     )
