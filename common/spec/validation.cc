@@ -228,6 +228,13 @@ void CheckResults(const v1::JobSpec& spec, Rules& rules) {
                 "keeps the best step as a checkpoint, but checkpoint.every_steps is 0; raise that");
 }
 
+void RefuseDpo(const v1::JobSpec& spec, const char* reason, Rules& rules) {
+  const v1::ObjectiveSpec& objective = spec.objective();
+  rules.Require(objective.kind() != "dpo", "objective.kind", absl::StrCat("is dpo, ", reason));
+  rules.Require(objective.has_kind() || !objective.has_beta(), "objective.beta",
+                absl::StrCat("asks for DPO, ", reason));
+}
+
 void CheckSession(const v1::JobSpec& spec, Rules& rules) {
   if (!spec.has_session()) return;
   rules.Whole("session.idle_timeout_seconds", 1, 7 * 24 * 3600);
@@ -238,8 +245,7 @@ void CheckSession(const v1::JobSpec& spec, Rules& rules) {
   }
   rules.Require(spec.data().eval_fraction() == 0, "data.eval_fraction",
                 "is set, but a session gets its samples from its client; remove it");
-  rules.Require(spec.objective().kind() != "dpo", "objective.kind",
-                "is dpo, but each call of a session names its loss; remove it");
+  RefuseDpo(spec, "but each call of a session names its loss; remove it", rules);
 }
 
 void CheckCombinations(const v1::JobSpec& spec, Rules& rules) {
@@ -250,8 +256,9 @@ void CheckCombinations(const v1::JobSpec& spec, Rules& rules) {
   rules.Require(!spec.data().synthetic() || spec.training().has_steps(), "data.synthetic",
                 "has no end and no epochs; set training.steps");
   const std::string& objective = spec.objective().kind();
-  rules.Require(objective != "dpo" || !spec.data().synthetic(), "objective.kind",
-                "is dpo, which needs pairs, and data.synthetic has none; give files in data.train");
+  if (spec.data().synthetic())
+    RefuseDpo(spec, "which needs pairs, and data.synthetic has none; give files in data.train",
+              rules);
   const v1::ColumnsSpec& columns = spec.data().columns();
   rules.Require(objective != "causal_lm" || !(columns.has_chosen() || columns.has_rejected()),
                 "objective.kind", "is causal_lm, but data.columns names a pair; remove either");

@@ -99,6 +99,16 @@ TEST(SpecValidation, SyntheticDataNeedsANumberOfSteps) {
   ASSERT_OK(ValidateSpec(WithDefaults(spec)));
 }
 
+TEST(SpecValidation, SyntheticDataHasNoPairsForDpo) {
+  const auto synthetic = [](const std::string& objective) {
+    v1::JobSpec spec = Spec("data { synthetic: true } training { steps: 3 } " + objective);
+    spec.mutable_data()->clear_train();
+    return ValidateSpec(spec);
+  };
+  EXPECT_REFUSED(synthetic("objective { kind: 'dpo' }"), "objective.kind", "pairs");
+  EXPECT_REFUSED(synthetic("objective { beta: 0.2 }"), "objective.beta", "pairs");
+}
+
 TEST(SpecDefaults, FillWhatIsUnsetAndLeaveAutoOpen) {
   const v1::JobSpec spec = WithDefaults(Spec());
   EXPECT_EQ(spec.name(), "first");
