@@ -41,6 +41,12 @@ absl::Status FileError(std::string_view action, const fs::path& path) {
 
 bool Exists(const std::filesystem::path& path) { return access(path.c_str(), F_OK) == 0; }
 
+bool IsInside(const fs::path& path, const fs::path& folder) {
+  std::error_code ignored;
+  const fs::path relative = fs::relative(path, folder, ignored);
+  return !relative.empty() && *relative.begin() != "..";
+}
+
 absl::StatusOr<std::string> ReadFile(const fs::path& path) {
   OCTET_ASSIGN_OR_RETURN(const Descriptor file, Descriptor::Open(path, O_RDONLY));
   std::string bytes;

@@ -17,6 +17,9 @@ absl::Status FileError(std::string_view action, const std::filesystem::path& pat
 // False also if that cannot be found out.
 bool Exists(const std::filesystem::path& path);
 
+// With links resolved. A folder is inside itself, and neither need exist.
+bool IsInside(const std::filesystem::path& path, const std::filesystem::path& folder);
+
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
 
 // Writes all of `bytes` to an open descriptor. `path` is for the message.

@@ -35,12 +35,6 @@ bool IsFolder(const fs::path& path) {
   return fs::is_directory(path, ignored);
 }
 
-bool IsInside(const fs::path& path, const fs::path& folder) {
-  std::error_code ignored;
-  const fs::path relative = fs::relative(path, folder, ignored);
-  return !relative.empty() && *relative.begin() != "..";
-}
-
 // Everything under `folder` that is not hidden, sorted. Links to folders are followed once.
 absl::Status Walk(const fs::path& folder, std::set<fs::path>& visited,
                   std::vector<fs::path>& found) {

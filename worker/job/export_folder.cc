@@ -28,14 +28,9 @@ absl::Status CheckTarget(const fs::path& folder, const fs::path& output_dir) {
     return refuse("holds an export in .partial that is running or was stopped");
   }
   if (!names.empty()) return refuse("is not empty");
-  const auto resolved = [](const fs::path& path) {
-    std::error_code ignored;
-    return fs::weakly_canonical(path, ignored) / "";
-  };
-  const auto is_inside = [&](const char* own) {
-    return resolved(folder).native().starts_with(resolved(output_dir / own).native());
-  };
-  if (resolved(folder) == resolved(output_dir) || is_inside("model") || is_inside("checkpoints"))
+  const bool is_output_dir = IsInside(folder, output_dir) && IsInside(output_dir, folder);
+  if (is_output_dir || IsInside(folder, output_dir / "model") ||
+      IsInside(folder, output_dir / "checkpoints"))
     return refuse("the job itself writes");
   return absl::OkStatus();
 }
