@@ -92,14 +92,15 @@ std::string NoSuchLinear(const ModelConfig& config, const ParameterTable& table)
 // While the graph still has its options.
 absl::Status CheckExperts(const Graph& graph) {
   for (const Parameter& parameter : graph.parameters.all) {
-    if (!parameter.of_experts && parameter.kind != ParameterKind::kSmallMatrix) continue;
+    const bool is_small = parameter.kind == ParameterKind::kSmallMatrix && !parameter.is_gate;
+    if (!parameter.of_experts && !is_small) continue;
     for (const ParameterPart& part : parameter.parts) {
       const bool trains = !graph.IsFrozen(part.name);
       if (trains && graph.parameters.has_adapters()) {
-        return absl::InvalidArgumentError(absl::StrCat(
-            "adapter.also_train matches ", part.name,
-            ", but experts, routers, gates and convolutions stay frozen under adapters; "
-            "take that name out"));
+        return absl::InvalidArgumentError(
+            absl::StrCat("adapter.also_train matches ", part.name,
+                         ", but experts, routers and convolutions stay frozen under adapters; "
+                         "take that name out"));
       }
       if (trains == parameter.trained) continue;
       return absl::InvalidArgumentError(absl::StrCat(

@@ -20,23 +20,30 @@ absl::Status CheckSize(const char* name, int64_t size, int64_t multiple, int64_t
       most == 0 ? "" : absl::StrFormat(" up to %d", most), advice));
 }
 
-// The inner width of the experts, or 0.
-int64_t ExpertWidth(const Graph& graph) {
-  for (const Parameter& parameter : graph.parameters.all) {
-    if (parameter.role == "experts_down") return parameter.cols;
+// The inner widths of the MLPs, as their last matrices show them.
+absl::Status CheckMlps(const Graph& graph, int64_t multiple, const char* needer,
+                       const char* advice) {
+  const auto& all = graph.parameters.all;
+  const char* const dense = std::ranges::any_of(all, &Parameter::is_gate)
+                                ? "shared_expert_intermediate_size"
+                                : "intermediate_size";
+  for (const Parameter& parameter : all) {
+    if (parameter.role != "down" && parameter.role != "experts_down") continue;
+    OCTET_RETURN_IF_ERROR(CheckSize(parameter.of_experts ? "moe_intermediate_size" : dense,
+                                    parameter.cols, multiple, 0, needer, advice));
   }
-  return 0;
+  return absl::OkStatus();
 }
 
 absl::Status CheckGpu(const ModelConfig& config, const Graph& graph, const DeviceInfo& device) {
   if (!device.is_gpu()) return absl::OkStatus();
+  static constexpr const char* kAdvice = "change it, or set resources.device: cpu";
   const auto check = [](const char* name, int64_t size, int64_t multiple, int64_t most) {
-    return CheckSize(name, size, multiple, most, "a GPU",
-                     "change it, or set resources.device: cpu");
+    return CheckSize(name, size, multiple, most, "a GPU", kAdvice);
   };
   OCTET_RETURN_IF_ERROR(check("hidden_size", config.hidden_size, 8, 8192));
   OCTET_RETURN_IF_ERROR(check("intermediate_size", config.intermediate_size, 8, 0));
-  OCTET_RETURN_IF_ERROR(check("moe_intermediate_size", ExpertWidth(graph), 8, 0));
+  OCTET_RETURN_IF_ERROR(CheckMlps(graph, 8, "a GPU", kAdvice));
   // cuDNN has a backward for larger heads on Hopper alone.
   OCTET_RETURN_IF_ERROR(
       check("head_dim", config.head_dim, 16, device.compute_capability == 90 ? 256 : 128));
@@ -67,7 +74,7 @@ absl::Status CheckFp8(const ModelConfig& config, const Graph& graph, const Devic
   OCTET_RETURN_IF_ERROR(CheckSize("hidden_size", config.hidden_size, 16, 0, "FP8", kAdvice));
   OCTET_RETURN_IF_ERROR(
       CheckSize("intermediate_size", config.intermediate_size, 16, 0, "FP8", kAdvice));
-  return CheckSize("moe_intermediate_size", ExpertWidth(graph), 16, 0, "FP8", kAdvice);
+  return CheckMlps(graph, 16, "FP8", kAdvice);
 }
 
 DType Format(const std::string& setting, DType automatic) {

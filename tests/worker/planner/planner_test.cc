@@ -112,6 +112,11 @@ TEST(Planner, DeltaNetIsRefusedOnAGpuOnlyAtSizesThatItsKernelsLack) {
   EXPECT_REFUSED(plan(R"(, "linear_conv_kernel_dim": 5)"), "linear_conv_kernel_dim 5", "up to 4");
 }
 
+TEST(Planner, ASharedExpertOfAnOddWidthIsRefusedOnAGpu) {
+  EXPECT_REFUSED(Plan(GoldenConfig("qwen3_5_moe", R"("moe_intermediate_size": 16)"), kH100),
+                 "shared_expert_intermediate_size 20", "a GPU");
+}
+
 TEST(Planner, ExpertsOfAnOddWidthAreRefusedWhereTheyCannotRun) {
   EXPECT_REFUSED(Plan(GoldenConfig("qwen3_moe"), kH100), "moe_intermediate_size 20", "a GPU");
   const ModelConfig wider = GoldenConfig("qwen3_moe", R"("moe_intermediate_size": 24)");
