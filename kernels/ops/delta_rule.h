@@ -57,6 +57,8 @@ struct DeltaRuleInputs {
   }
   // Of forward, which has three products with the state.
   double flops() const { return 6.0 * shape.key_dim * shape.value_width(); }
+  // Forward's kernels take as long as moving so many would, on an H100 with heads of 128.
+  double bytes() const { return 46.0 * shape.value_width(); }
 };
 
 struct DeltaRuleBackward {
@@ -74,7 +76,7 @@ struct DeltaRuleBackward {
     visitor.Read(d_out);
     visitor.Write(d_qkv, d_gates, d_a_log, d_dt_bias);
   }
-  Cost cost() const { return {.gemm_flops = 2 * in.flops()}; }
+  Cost cost() const { return {.gemm_flops = 2 * in.flops(), .bytes = 3 * in.bytes()}; }
 };
 
 struct DeltaRule {
@@ -86,7 +88,7 @@ struct DeltaRule {
     in.Operands(visitor);
     visitor.Write(out);
   }
-  Cost cost() const { return {.gemm_flops = in.flops()}; }
+  Cost cost() const { return {.gemm_flops = in.flops(), .bytes = in.bytes()}; }
   void Limit(OpLimits& limits) const { limits.AllowDeltaRule(in.shape.value_heads); }
   void Backward(Tape& tape) const {
     tape.Add(DeltaRuleBackward{in, tape.GradientOf(out), tape.Fresh(in.qkv), tape.Fresh(in.gates),

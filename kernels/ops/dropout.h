@@ -59,7 +59,8 @@ struct Dropout {
   Tensor addend;
   int64_t tokens = 0;
 
-  static constexpr bool kCheap = true;
+  // With an addend, running it again would save two tensors in place of one.
+  bool is_cheap() const { return !addend; }
   static const char* name() { return "dropout"; }
   void Operands(OperandVisitor& visitor) {
     visitor.LiveRows(tokens, x);

@@ -23,6 +23,7 @@
 //   cost()               if its time goes to arithmetic, and not to moving its operands
 //   Limit(limits)        if its CUDA kernel needs workspace
 //   kCheap = true        if selective recompute is to run it again rather than save its result
+//   is_cheap()           in its place, if that depends on its operands
 //   a field `addend`     if it can add a tensor to its result, which absorbs a following Add
 //   a field `input_bias` if it can add a bias to its input, which absorbs a preceding AddBias.
 
@@ -215,6 +216,7 @@ class AnyOp {
       if constexpr (requires { op.Limit(limits); }) op.Limit(limits);
     }
     bool IsCheap() const override {
+      if constexpr (requires { op.is_cheap(); }) return op.is_cheap();
       return requires { requires Op::kCheap; };
     }
     Tensor* Addend() override {
