@@ -8,7 +8,7 @@
 namespace octet::cpu {
 namespace {
 
-inline float Gate(float x) { return 1 / (1 + expf(-ops::GeluLogit(x))); }
+inline float Gate(float x) { return ops::Sigmoid(ops::GeluLogit(x)); }
 
 std::vector<float> BiasOf(const ops::Gelu& op) {
   const auto* bias = op.input_bias.as<float>();

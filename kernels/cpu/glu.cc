@@ -9,7 +9,7 @@ using ops::Activation;
 
 template <Activation kActivation>
 float Sigmoid(float gate) {
-  return 1 / (1 + expf(-ops::Logit<kActivation>(gate)));
+  return ops::Sigmoid(ops::Logit<kActivation>(gate));
 }
 
 template <Activation kActivation>

@@ -13,7 +13,6 @@ namespace octet::cuda {
 
 inline constexpr int kWarpRows = 16;
 
-__device__ inline int Lane() { return threadIdx.x % kWarp; }
 __device__ inline int Warp() { return threadIdx.x / kWarp; }
 // Of this lane's upper (0) or lower (1) values, where each warp of the block has the next 16 rows.
 __device__ inline int OwnRow(int half) { return Warp() * kWarpRows + half * 8 + Lane() / 4; }

@@ -1,4 +1,5 @@
 #include "kernels/cuda/routing.cuh"
+#include "kernels/cuda/samples.cuh"
 #include "kernels/cuda/vector.cuh"
 #include "kernels/ops/linear.h"
 
@@ -129,15 +130,6 @@ void Route(const Launch& launch, const ops::Route& op) {
   Split(launch, op.router, scratch.weights, /*last=*/2);
   RunGemm(launch, {{op.x}, {scratch.weights}, {}, scratch.logits});
   RouteKernel<<<BlocksFor(op.x.rows * kWarp), kThreads, 0, launch.stream>>>(op, scratch);
-}
-
-__device__ int SampleOf(const ops::Packing& packing, int row) {
-  int low = 0;
-  for (int high = packing.samples; high - low > 1;) {
-    const int middle = (low + high) / 2;
-    (packing.starts.as<int32_t>()[middle] <= row ? low : high) = middle;
-  }
-  return low;
 }
 
 // A warp takes a row, and writes the gradient of its logits as its first term twice and then its

@@ -19,6 +19,8 @@ inline constexpr int kWarp = 32;
 inline constexpr unsigned kAllLanes = 0xffffffffU;
 inline constexpr int kThreads = 256;
 
+__device__ inline int Lane() { return threadIdx.x % kWarp; }
+
 struct Floats {
   float values[kVector];
 

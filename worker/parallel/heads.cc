@@ -53,7 +53,7 @@ ColumnShares QkvColumns(const AttentionShape& shape, int members) {
 
 // The value heads that follow each member's key heads.
 Ranges ValueHeads(const ops::DeltaShape& shape, int members) {
-  return EvenRuns(shape.value_heads, members, shape.value_heads / shape.key_heads);
+  return EvenRuns(shape.value_heads, members, shape.group());
 }
 
 absl::Status CheckCount(int heads, const char* kind, const Rewriter& rewriter) {

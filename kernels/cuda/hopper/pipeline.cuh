@@ -51,7 +51,6 @@ struct Factors {
 };
 
 __device__ inline int BlockInCluster() { return blockIdx.x % kCluster; }
-__device__ inline int Lane() { return threadIdx.x % kWarp; }
 
 // A place in the ring. The producer and the consumers go through the same sequence.
 struct Stage {
