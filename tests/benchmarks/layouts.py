@@ -5,19 +5,20 @@
 
 Two workers of one rank each train a small Llama under each way to use two ranks, and under `auto`.
 Times need two idle cores. A shared machine's speed still changes from second to second, so all is
-done --rounds times, and the shortest step and the shortest prediction count. Exits 1 if a
-prediction is off by over 25%, or if `auto` is over 10% slower than the best of the others.
+done --rounds times. A job is compared with the predictions just before and after it, and the median
+round counts. Layouts are compared by their shortest steps. Exits 1 if a prediction is off by over
+25%, or if `auto` ever takes a layout that is over 10% slower than the best.
 """
 
 import argparse
 import json
-import math
+import statistics
 import sys
 import tempfile
 from pathlib import Path
 
 from namespace_cluster import Cluster, cluster
-from sharding import Spec, job_spec, report
+from sharding import Spec, job_spec, report, step_seconds
 
 WHOLE = {"tensor": 1, "context": 1, "pipeline": 1}
 LAYOUTS: dict[str, Spec] = {"data": WHOLE} | {name: WHOLE | {name: 2} for name in WHOLE}
@@ -34,8 +35,9 @@ def predicted_seconds(nodes: Cluster, spec: Spec, megabits: int) -> float:
 
 
 def check(args: argparse.Namespace, folder: Path, megabits: int) -> bool:
-    predicted = dict.fromkeys(LAYOUTS, math.inf)
-    seconds = predicted.copy()
+    shares: dict[str, list[float]] = {name: [] for name in LAYOUTS}
+    # By the layout that ran.
+    seconds: dict[str, float] = {}
     choices: dict[str, set[str]] = {name: set() for name in LAYOUTS}
     with cluster(args.bin, folder / str(megabits), megabits=megabits) as nodes:
         for name, sharding in args.rounds * list(LAYOUTS.items()):
@@ -48,21 +50,26 @@ def check(args: argparse.Namespace, folder: Path, megabits: int) -> bool:
                 training={"steps": 4, "batch_samples": args.samples},
                 sharding=sharding,
             )
-            predicted[name] = min(predicted[name], predicted_seconds(nodes, spec, megabits))
+            before = predicted_seconds(nodes, spec, megabits)
             job = nodes.train(spec)
-            seconds[name] = min(seconds[name], *(step["seconds"] for step in job.steps[1:]))
+            predicted = (before + predicted_seconds(nodes, spec, megabits)) / 2
+            shares[name].append(predicted / step_seconds(job) - 1)
             chosen = job.status["plan"]["spec"]["sharding"]
             splits = ", ".join(f"{key} {size}" for key, size in chosen.items() if size in (2, 4))
-            choices[name].add(splits or "not split")
+            layout = splits or "not split"
+            choices[name].add(layout)
+            shortest = min(step["seconds"] for step in job.steps[1:])
+            seconds[layout] = min(shortest, seconds.get(layout, shortest))
     held = [
         report(
-            abs(predicted[name] / seconds[name] - 1) <= 0.25,
-            f"{megabits} Mbit/s, {name} ({'; '.join(sorted(choices[name]))}): predicted "
-            f"{predicted[name]:.2f} s, measured {seconds[name]:.2f} s",
+            abs(statistics.median(shares[name])) <= 0.25,
+            f"{megabits} Mbit/s, {name} ({'; '.join(sorted(choices[name]))}): "
+            f"{min(seconds[each] for each in choices[name]):.2f} s at best, predictions off by "
+            + ", ".join(f"{share:+.0%}" for share in sorted(shares[name])),
         )
         for name in LAYOUTS
     ]
-    ratio = seconds.pop("auto") / min(seconds.values())
+    ratio = max(seconds[layout] for layout in choices["auto"]) / min(seconds.values())
     return report(ratio <= 1.1, f"{megabits} Mbit/s: auto takes {ratio:.2f} of the best") and all(
         held
     )

@@ -92,7 +92,9 @@ def peer_speed(args: argparse.Namespace, model: Model, compute: str) -> float:
     command += [f"--micro-batch={model.peer_micro_batch}", f"--tokens-per-step={model.step_tokens}"]
     command += [f"--layers={model.layers}"] if model.layers else []
     command += [f"--lora-rank={LORA_RANK}"] if model is LLAMA else []
-    peer = subprocess.run([sys.executable, *command], stdout=subprocess.PIPE, text=True, check=False)
+    peer = subprocess.run(
+        [sys.executable, *command], stdout=subprocess.PIPE, text=True, check=False
+    )
     if peer.returncode:
         sys.exit(f"PyTorch failed on {model.name}. It had printed: {peer.stdout}")
     return float(json.loads(peer.stdout.splitlines()[-1])["tokens_per_s"])

@@ -36,18 +36,20 @@ absl::StatusOr<double> MeasureLink(Backend& backend, ProcessGroup& world) {
 
 absl::StatusOr<CardRates> MeasureCpu(Backend& cpu) {
   constexpr int64_t kSide = 384;
-  constexpr int kTries = 8;
+  // The mean of so long a time, since a shared core reaches its best rate only for moments.
+  constexpr std::chrono::duration<double> kEnough = std::chrono::milliseconds(100);
   std::vector<float> values(2 * kSide * kSide, 1);
   const Tensor both = {values.data(), DType::kF32, 2 * kSide, kSide};
   const Tensor factor = both.FirstRows(kSide);
-  std::chrono::duration<double> fastest = std::chrono::hours(1);
-  for (int i = 0; i < kTries; ++i) {
-    const Clock::time_point begin = Clock::now();
-    cpu.Run(ops::Gemm{{factor}, {factor}, {}, both.Rows(kSide, kSide)});
+  const ops::Gemm gemm = {{factor}, {factor}, {}, both.Rows(kSide, kSide)};
+  cpu.Run(gemm);
+  const Clock::time_point begin = Clock::now();
+  for (int count = 1;; ++count) {
+    cpu.Run(gemm);
     OCTET_RETURN_IF_ERROR(cpu.Synchronize());
-    fastest = std::min<std::chrono::duration<double>>(fastest, Clock::now() - begin);
+    if (const std::chrono::duration<double> taken = Clock::now() - begin; taken >= kEnough)
+      return CpuRates(2.0 * kSide * kSide * kSide * count / taken.count());
   }
-  return CpuRates(2.0 * kSide * kSide * kSide / fastest.count());
 }
 
 absl::Status MeasureRates(Backend& backend, ProcessGroup& world, Fleet& fleet) {

@@ -152,7 +152,7 @@ absl::StatusOr<Layout> PlanLayout(const v1::JobSpec& spec, const PlanRequest& re
   if (!request.fleet.cpu_rates && !spec.training().deterministic()) return layout;
   layout.prediction = Predict(layout, request);
   // Only a slow network makes a CPU job give up the bits that it would have anywhere else.
-  constexpr double kLeastNetworkShare = 0.1;
+  constexpr double kLeastNetworkShare = 0.05;
   const bool may_split =
       request.fleet.mesh.nodes > 1 && !spec.training().deterministic() &&
       layout.prediction.network_seconds > kLeastNetworkShare * layout.prediction.seconds;
@@ -161,9 +161,9 @@ absl::StatusOr<Layout> PlanLayout(const v1::JobSpec& spec, const PlanRequest& re
 
 std::optional<Layout> FasterSplit(const Layout& layout, const v1::JobSpec& spec,
                                   const PlanRequest& request) {
-  // Less than either is within what the estimates err by.
-  constexpr double kLeastShare = 0.1;
-  constexpr double kLeastSeconds = 0.1;
+  // Less than either is not worth a change of layout.
+  constexpr double kLeastShare = 0.05;
+  constexpr double kLeastSeconds = 0.05;
   const double own = layout.prediction.seconds;
   const double wanted = own - std::max(kLeastShare * own, kLeastSeconds);
   if (wanted <= 0 || IsFurtherSplit(layout.parallelism, spec)) return std::nullopt;

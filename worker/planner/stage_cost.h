@@ -34,6 +34,7 @@ class StageCost {
                                  int64_t micro_batches) const;
   // Of one rank's transfers in this dimension.
   double LinkRate(Dimension dimension) const;
+  double overlap() const { return rates_.overlap; }
   double SecondsOf(const Work& work, const StepShape& step, int64_t micro_batches) const;
   // Without what runs beside them.
   double TransferSeconds(const Work& work, int64_t micro_batches) const;

@@ -65,7 +65,8 @@ Prediction StepCost::Predict(std::span<const Stage> stages, const Layout& layout
   const bool is_interleaved = parallelism.chunks > 1;
   const double queue = messages * (4 * parallelism.chunks - (count == 2 ? 2 : 0));
   const double round_trips = is_interleaved ? 0 : 2 * messages * (count - 1) / count;
-  const double steady = std::max(busiest.passes + round_trips, queue);
+  const double unhidden = std::max(round_trips, (1 - stages_.front().overlap()) * queue);
+  const double steady = std::max(busiest.passes + unhidden, queue);
 
   const double idle = PipelineSchedule::IdleShare(parallelism, micro_batches);
   double all_passes = 0;
