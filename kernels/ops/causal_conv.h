@@ -29,7 +29,7 @@ struct CausalConv {
   Tensor filters;
   Tensor out;
 
-  static constexpr bool kCheap = true;
+  static bool is_cheap() { return true; }
   static const char* name() { return "convolution"; }
   void Operands(OperandVisitor& visitor) {
     visitor.Batch(packing);

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "kernels/ops/activation.h"
 #include "kernels/ops/op.h"
 
 // gpt-oss's gate. A row of `gate_up` holds pairs of a gate and the value that it multiplies.
@@ -17,7 +18,7 @@ struct ClampedPair {
   OCTET_ANY_DEVICE static ClampedPair Of(float gate, float up) {
     const float capped = gate > kGluLimit ? kGluLimit : gate;
     const float factor = 1 + (fabsf(up) > kGluLimit ? copysignf(kGluLimit, up) : up);
-    const float sigmoid = 1 / (1 + expf(-kSlope * capped));
+    const float sigmoid = Sigmoid(kSlope * capped);
     const float activated = capped * sigmoid;
     return {factor * activated,
             gate > kGluLimit ? 0 : factor * (sigmoid + kSlope * activated * (1 - sigmoid)),
@@ -46,7 +47,7 @@ struct ClampedGlu {
   Tensor gate_up;
   Operand out;
 
-  static constexpr bool kCheap = true;
+  static bool is_cheap() { return true; }
   static const char* name() { return "clamped swiglu"; }
   void Operands(OperandVisitor& visitor) {
     visitor.Read(gate_up);

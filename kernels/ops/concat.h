@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "kernels/ops/copy_columns.h"
 #include "kernels/ops/op.h"
 
 namespace octet::ops {
@@ -13,11 +14,16 @@ struct Split {
   Tensor joint;
   Columns parts;
 
-  static constexpr bool kCheap = true;
+  static bool is_cheap() { return true; }
   static const char* name() { return "split"; }
   void Operands(OperandVisitor& visitor) {
     visitor.Read(joint);
     for (Tensor& part : parts) visitor.Write(part);
+  }
+  void RunOn(Backend& backend) const {
+    int64_t first = 0;
+    for (size_t i = 0; i < parts.size() && parts[i]; first += parts[i++].cols)
+      backend.Run(CopyColumns{joint, first, {parts[i]}, 0, parts[i].cols});
   }
   void Backward(Tape& tape) const;
 };
@@ -26,11 +32,16 @@ struct Concat {
   Columns parts;
   Tensor joint;
 
-  static constexpr bool kCheap = true;
+  static bool is_cheap() { return true; }
   static const char* name() { return "concat"; }
   void Operands(OperandVisitor& visitor) {
     for (Tensor& part : parts) visitor.Read(part);
     visitor.Write(joint);
+  }
+  void RunOn(Backend& backend) const {
+    int64_t first = 0;
+    for (size_t i = 0; i < parts.size() && parts[i]; first += parts[i++].cols)
+      backend.Run(CopyColumns{parts[i], 0, {joint}, first, parts[i].cols});
   }
   void Backward(Tape& tape) const {
     Split split = {tape.GradientOf(joint)};

@@ -26,7 +26,7 @@ struct SigmoidGate {
   Tensor gates;
   Operand out;
 
-  static constexpr bool kCheap = true;
+  static bool is_cheap() { return true; }
   static const char* name() { return "gate"; }
   void Operands(OperandVisitor& visitor) {
     visitor.Read(x, gates);
@@ -64,7 +64,7 @@ struct GatedNorm {
   Tensor gates;
   Operand out;
 
-  static constexpr bool kCheap = true;
+  static bool is_cheap() { return true; }
   static const char* name() { return "gated norm"; }
   void Operands(OperandVisitor& visitor) {
     visitor.Read(x, weight, gates);
@@ -97,7 +97,7 @@ struct SplitGates {
   Tensor qkv;
   Tensor gates;
 
-  static constexpr bool kCheap = true;
+  static bool is_cheap() { return true; }
   static const char* name() { return "split"; }
   void Operands(OperandVisitor& visitor) {
     visitor.Read(joint);

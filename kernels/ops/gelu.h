@@ -14,7 +14,7 @@ struct Gelu {
   // Otherwise it has the tanh form.
   bool exact = false;
 
-  static constexpr bool kCheap = true;
+  static bool is_cheap() { return true; }
   static const char* name() { return "gelu"; }
   void Operands(OperandVisitor& visitor) {
     visitor.LiveRows(tokens, up);

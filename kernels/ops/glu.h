@@ -29,7 +29,7 @@ struct Glu {
   Operand out;
   Activation activation = Activation::kSilu;
 
-  static constexpr bool kCheap = true;
+  static bool is_cheap() { return true; }
   const char* name() const { return activation == Activation::kSilu ? "swiglu" : "geglu"; }
   void Operands(OperandVisitor& visitor) {
     visitor.Read(gate_up);

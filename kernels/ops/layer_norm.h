@@ -22,7 +22,7 @@ struct LayerNorm {
   Tensor bias;
   int64_t tokens = 0;
 
-  static constexpr bool kCheap = true;
+  static bool is_cheap() { return true; }
   static const char* name() { return "norm"; }
   void Operands(OperandVisitor& visitor) {
     visitor.LiveRows(tokens, norm.x);

@@ -22,8 +22,7 @@
 // and may have
 //   cost()               if its time goes to arithmetic, and not to moving its operands
 //   Limit(limits)        if its CUDA kernel needs workspace
-//   kCheap = true        if selective recompute is to run it again rather than save its result
-//   is_cheap()           in its place, if that depends on its operands
+//   is_cheap()           if selective recompute may run it again rather than save its result
 //   a field `addend`     if it can add a tensor to its result, which absorbs a following Add
 //   a field `input_bias` if it can add a bias to its input, which absorbs a preceding AddBias.
 
@@ -217,7 +216,7 @@ class AnyOp {
     }
     bool IsCheap() const override {
       if constexpr (requires { op.is_cheap(); }) return op.is_cheap();
-      return requires { requires Op::kCheap; };
+      return false;
     }
     Tensor* Addend() override {
       if constexpr (requires { op.addend; }) return &op.addend;

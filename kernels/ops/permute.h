@@ -84,7 +84,7 @@ struct Permute {
   Operand routed;
   Tensor rows;  // for backward
 
-  static constexpr bool kCheap = true;
+  static bool is_cheap() { return true; }
   static const char* name() { return "permute"; }
   void Operands(OperandVisitor& visitor) {
     visitor.Read(x, sources);

@@ -31,7 +31,7 @@ struct RmsNorm {
   float weight_offset = 0;
   Tensor addend;  // may be absent
 
-  static constexpr bool kCheap = true;
+  static bool is_cheap() { return true; }
   static const char* name() { return "norm"; }
   void Operands(OperandVisitor& visitor) {
     visitor.Read(x, weight, addend);

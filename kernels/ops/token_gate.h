@@ -36,7 +36,7 @@ struct TokenGate {
   Tensor term;
   float term_scale = 0;
 
-  static constexpr bool kCheap = true;
+  static bool is_cheap() { return true; }
   static const char* name() { return "token gate"; }
   void Operands(OperandVisitor& visitor) {
     visitor.Read(x, input, weight, term);

@@ -53,7 +53,7 @@ struct AllGatherRows {
   Tensor staging;
   MeshLinks* links = nullptr;
 
-  static constexpr bool kCheap = true;
+  static bool is_cheap() { return true; }
   static const char* name() { return "all-gather"; }
   void Operands(ops::OperandVisitor& visitor) {
     visitor.Links(links);

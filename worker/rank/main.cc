@@ -12,6 +12,7 @@
 #include "common/confinement.h"
 #include "common/files.h"
 #include "common/log_format.h"
+#include "common/task.h"
 #include "common/version.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/device/cuda_plugin.h"
@@ -69,9 +70,8 @@ int Serve() {
   // A file that passes its size limit is then a failed write, as on a full disk.
   std::signal(SIGXFSZ, SIG_IGN);
   v1::RankEvent event;
-  const bool is_job = start->task().kind_case() == v1::Task::KIND_NOT_SET;
-  *event.mutable_result() =
-      is_job ? RunJob(*start, emit, &socket, &signals) : RunTask(*start, emit, socket, signals);
+  *event.mutable_result() = IsTraining(start->task()) ? RunJob(*start, emit, &socket, &signals)
+                                                      : RunTask(*start, emit, socket, signals);
   emit(event);
   // The socket's thread, and NCCL's, are still running.
   _exit(event.result().has_failure() ? 1 : 0);
