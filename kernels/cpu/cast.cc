@@ -1,13 +1,19 @@
 #include "kernels/ops/cast.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "kernels/cpu/floats.h"
 
 namespace octet::cpu {
 namespace {
 
-void Cast(const ops::Cast& op) { StoreOperand(Floats::Read(op.source).data(), op.out); }
+void Cast(const ops::Cast& op) {
+  Operand out = op.out;
+  if (op.is_measured)
+    out.scale->Fit(std::exchange(out.scale->measured, 0), std::exchange(out.fit_to, 0));
+  StoreOperand(Floats::Read(op.source).data(), out);
+}
 
 void Transpose(const ops::TransposeFp8& op) {
   constexpr int64_t kBand = 32;

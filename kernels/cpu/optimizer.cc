@@ -27,6 +27,10 @@ void AdamW(const ops::AdamW& args) {
     store(weight, args.weight, 0);
     store(first, args.first_moment, ops::kFirstMomentShift);
     store(second, args.second_moment, ops::kSecondMomentShift);
+    if (args.scale == nullptr) return;
+    const float largest = LargestMagnitude(Floats::Read(run(args.weight)).data(), count, 0);
+#pragma omp critical
+    args.scale->measured = LargestMagnitude(&largest, 1, args.scale->measured);
   });
 }
 

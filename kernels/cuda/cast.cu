@@ -38,7 +38,11 @@ __global__ void FitScaleKernel(Fp8Scale* scale, float target) {
 
 void Cast(const Launch& launch, const ops::Cast& op) {
   const Tensor& source = op.source;
-  const Operand& out = op.out;
+  Operand out = op.out;
+  if (op.is_measured) {
+    FitScale(launch, out);
+    out.fit_to = 0;
+  }
   WithAnyType(source, [&]<typename T>(T) {
     ForEachLaunch(launch, out, [&](auto output) {
       CastKernel<T, decltype(output)::value>

@@ -18,6 +18,18 @@ __device__ void UpdateAndRound(const ops::AdamW& args, int64_t position, float g
   }
 }
 
+// All threads of the block call it, each with its new weights or with zeros.
+__device__ void Measure(const ops::AdamW& args, const Floats& weights) {
+  if (args.scale == nullptr) return;
+  __shared__ unsigned warps[kThreads / kWarp];
+  const unsigned own = __float_as_uint(BlockAmax(weights));
+  if (Lane() == 0) warps[threadIdx.x / kWarp] = own;
+  __syncthreads();
+  if (threadIdx.x >= kWarp) return;
+  const unsigned largest = __reduce_max_sync(kAllLanes, warps[Lane() % (kThreads / kWarp)]);
+  if (Lane() == 0) atomicMax(reinterpret_cast<unsigned*>(&args.scale->measured), largest);
+}
+
 // For FP32 and BF16 alone, which it moves at the memory's full speed.
 template <typename Weight, typename Gradient, typename Moment>
 __global__ void __launch_bounds__(kThreads) AdamWKernel(const __grid_constant__ ops::AdamW args) {
@@ -28,27 +40,31 @@ __global__ void __launch_bounds__(kThreads) AdamWKernel(const __grid_constant__ 
   Moment* firsts = args.first_moment.as<Moment>() + begin;
   Moment* seconds = args.second_moment.as<Moment>() + begin;
 
+  Floats weight = {};
   if (count < kVector) {
-    for (int j = 0; j < count; ++j) {
-      float weight = weights[j], first = firsts[j], second = seconds[j];
-      UpdateAndRound<Weight, Moment>(args, begin + j, gradients[j], weight, first, second);
-      weights[j] = weight;
+#pragma unroll
+    for (int j = 0; j < kVector; ++j) {
+      if (j >= count) break;
+      float first = firsts[j], second = seconds[j];
+      weight[j] = weights[j];
+      UpdateAndRound<Weight, Moment>(args, begin + j, gradients[j], weight[j], first, second);
+      weights[j] = weight[j];
       firsts[j] = first;
       seconds[j] = second;
     }
-    return;
-  }
-  const Floats gradient = Load(gradients).Unpack();
-  Floats weight = Load(weights).Unpack();
-  Floats first = Load(firsts).Unpack();
-  Floats second = Load(seconds).Unpack();
+  } else {
+    const Floats gradient = Load(gradients).Unpack();
+    weight = Load(weights).Unpack();
+    Floats first = Load(firsts).Unpack();
+    Floats second = Load(seconds).Unpack();
 #pragma unroll
-  for (int j = 0; j < kVector; ++j) {
-    UpdateAndRound<Weight, Moment>(args, begin + j, gradient[j], weight[j], first[j], second[j]);
+    for (int j = 0; j < kVector; ++j)
+      UpdateAndRound<Weight, Moment>(args, begin + j, gradient[j], weight[j], first[j], second[j]);
+    Store(weights, weight);
+    Store(firsts, first);
+    Store(seconds, second);
   }
-  Store(weights, weight);
-  Store(firsts, first);
-  Store(seconds, second);
+  Measure(args, weight);
 }
 
 __global__ void __launch_bounds__(kThreads)
@@ -65,6 +81,7 @@ __global__ void __launch_bounds__(kThreads)
   StoreStored(args.weight, begin, weight, noise, 0);
   StoreStored(args.first_moment, begin, first, noise, ops::kFirstMomentShift);
   StoreStored(args.second_moment, begin, second, noise, ops::kSecondMomentShift);
+  Measure(args, LoadStored(args.weight, begin));
 }
 
 __global__ void __launch_bounds__(kThreads)

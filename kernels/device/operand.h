@@ -22,7 +22,7 @@ struct alignas(16) Fp8Scale {
   float scale = 1;
   // The largest magnitude cast since it was cleared, taken before saturation. NaN if one was.
   float amax = 0;
-  // The back end's scratch for current scaling. Zero between ops.
+  // For current scaling: the largest magnitude of what is about to be cast. A cast clears it.
   float measured = 0;
   uint64_t values = 0;
   uint64_t saturated = 0;

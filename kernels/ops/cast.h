@@ -8,6 +8,8 @@ namespace octet::ops {
 struct Cast {
   Tensor source;
   Operand out;
+  // The op that wrote the source has measured it, so current scaling needs no pass for that.
+  bool is_measured = false;
 
   static const char* name() { return "cast"; }
   void Operands(OperandVisitor& visitor) {

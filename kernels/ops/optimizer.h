@@ -27,6 +27,8 @@ struct AdamW {
   float epsilon = 0;
   float weight_decay = 0;
   uint64_t rounding_key = 0;
+  // If present, its `measured` is raised to the new weights' largest magnitude, for their Cast.
+  Fp8Scale* scale = nullptr;
 
   static const char* name() { return "adamw"; }
 };

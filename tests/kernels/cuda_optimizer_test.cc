@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "kernels/ops/cast.h"
 #include "kernels/ops/optimizer.h"
 #include "kernels/ops/sum.h"
 #include "tests/kernels/cuda_ops.h"
@@ -47,6 +48,25 @@ TEST_F(CudaOps, AdamWInEveryStorageFormat) {
       side.Expect("weight", args.weight);
       side.Expect("first", args.first_moment);
       side.Expect("second", args.second_moment);
+    });
+  }
+}
+
+TEST_F(CudaOps, AdamWMeasuresTheNewWeightsForTheirCast) {
+  for (const DType dtype : {kF32, kBF16, kF16}) {
+    SCOPED_TRACE(NameOf(dtype));
+    ExpectTwins([&](Side& side) {
+      const Operand codes = side.BlankOperand(kE4M3, 48, 208, 0);
+      const ops::AdamW args = {.weight = side.Normal(dtype, 48, 208),
+                               .gradient = side.Normal(kF32, 48, 208),
+                               .first_moment = side.Normal(kF32, 48, 208),
+                               .second_moment = side.Normal(kF32, 48, 208, 0.1F, 1),
+                               .learning_rate = 2,
+                               .scale = codes.scale};
+      side.backend.Run(args);
+      side.ExpectNumber("measured", side.Fetch(codes.scale).measured);
+      side.backend.Run(ops::Cast{args.weight, codes, /*is_measured=*/true});
+      side.Expect("codes", codes);
     });
   }
 }

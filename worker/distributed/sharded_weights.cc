@@ -27,7 +27,7 @@ int64_t LargestGatheredBytes(const Placements& placements) {
   return bytes;
 }
 
-// Weights are cast once a step, so measuring them first costs next to nothing.
+// Weights are cast once a step, and the optimizer can measure them for that.
 Fp8Recipe WithCurrentScaling(Fp8Recipe recipe) {
   recipe.delayed = false;
   return recipe;
@@ -173,14 +173,22 @@ GatherCache::Arrival ShardedWeights::GatherWhole(ParameterId id, void* buffer) {
   return [this, ticket = world_.Mark()] { world_.Await(ticket); };
 }
 
-void ShardedWeights::Cast(ParameterId id, bool fit_scale) {
+Fp8Scale* ShardedWeights::ScaleToMeasure(ParameterId id) const {
+  const Entry& entry = entries_[id];
+  if (!placement(id).trained || IsCastInShards(placement(id))) return nullptr;
+  return scales_.Bind(entry.scale, {entry.working}).scale;
+}
+
+void ShardedWeights::CastWhole(ParameterId id, bool is_measured) {
+  const Placement& place = placement(id);
+  const Entry& entry = entries_[id];
+  const Operand out = scales_.Bind(entry.scale, {place.Shaped(entry.working), entry.transposed});
+  backend_.Run(ops::Cast{place.Shaped(entry.master), out, is_measured});
+}
+
+void ShardedWeights::CastShard(ParameterId id, bool fit_scale) {
   const Placement& place = placement(id);
   Entry& entry = entries_[id];
-  if (place.depths.optimizer == kWhole) {
-    return backend_.Run(
-        ops::Cast{place.Shaped(entry.master),
-                  scales_.Bind(entry.scale, {place.Shaped(entry.working), entry.transposed})});
-  }
   const Tensor own = resharder_.Own(entry.working, place.depths.weights, place.depths.optimizer);
   Operand out = scales_.Bind(entry.scale, {InBlocks(own)});
   if (!fit_scale) out.fit_to = 0;
@@ -192,7 +200,7 @@ void ShardedWeights::Cast(ParameterId id, bool fit_scale) {
 absl::Status ShardedWeights::FitSharedScales(const std::vector<ParameterId>& changed) {
   scales_.Restore();
   for (const ParameterId id : changed) {
-    if (IsCastInShards(placement(id))) Cast(id, /*fit_scale=*/true);
+    if (IsCastInShards(placement(id))) CastShard(id, /*fit_scale=*/true);
   }
   return AdvanceScales().status();
 }
@@ -203,7 +211,8 @@ absl::StatusOr<Fp8Health> ShardedWeights::AdvanceScales() {
   return scales_.Advance(all);
 }
 
-absl::Status ShardedWeights::RefreshWorkingCopies(bool only_trained) {
+absl::Status ShardedWeights::RefreshWorkingCopies(WeightChange change) {
+  const bool only_trained = change != WeightChange::kReplaced;
   cache_.Clear();
   std::vector<ParameterId> changed;
   for (ParameterId id = 0; id < std::ssize(entries_); ++id) {
@@ -217,7 +226,11 @@ absl::Status ShardedWeights::RefreshWorkingCopies(bool only_trained) {
     const Placement& place = placement(id);
     const Sharding& depths = place.depths;
     Entry& entry = entries_[id];
-    if (entry.is_cast) Cast(id, /*fit_scale=*/false);
+    if (entry.is_cast && depths.optimizer == kWhole) {
+      CastWhole(id, change == WeightChange::kUpdated && ScaleToMeasure(id) != nullptr);
+    } else if (entry.is_cast) {
+      CastShard(id, /*fit_scale=*/false);
+    }
     if (place.quantized) entry.transposed_is_stale = true;
     entry.scale_is_fitted = false;
     if (depths.weights == depths.optimizer) continue;

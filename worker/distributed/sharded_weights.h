@@ -10,6 +10,15 @@
 
 namespace octet {
 
+// What has become of the master weights since their working copies were made.
+enum class WeightChange : uint8_t {
+  kReplaced,
+  // The optimizer has updated and measured those that train.
+  kUpdated,
+  // Those that train are cast again after a step that was skipped.
+  kNone,
+};
+
 // A rank's weights and gradients under any strategy. After an update the rank casts its shard of
 // the master to the format that GEMMs take, and that working copy is gathered as far as it
 // rests; the remaining way it is gathered, or fetched from the host, for each use. A rank that is
@@ -31,6 +40,8 @@ class ShardedWeights {
   const ShardedGradients& gradients() const { return gradients_; }
   ShardedGradients& gradients() { return gradients_; }
   const Fp8Scales& scales() const { return scales_; }
+  // The scale of a weight that the optimizer is to measure as it updates it, or null.
+  Fp8Scale* ScaleToMeasure(ParameterId id) const;
   // Sets the FP8 scales by what all members' casts have seen.
   absl::StatusOr<Fp8Health> AdvanceScales();
 
@@ -38,9 +49,8 @@ class ShardedWeights {
   void Start();
   // `order` is that of the Linears' weights among the calls of Use that follow.
   void Expect(std::span<const ParameterId> order);
-  // The gathers that it starts run beside the next forward pass. An update changes only the weights
-  // that train.
-  absl::Status RefreshWorkingCopies(bool only_trained);
+  // The gathers that it starts run beside the next forward pass.
+  absl::Status RefreshWorkingCopies(WeightChange change);
 
  private:
   struct Entry {
@@ -61,7 +71,8 @@ class ShardedWeights {
   Operand UseQuantized(ParameterId id, void* bytes, ops::Axis axis);
   // FP8 codes with their transposed layout, if a GEMM over this axis reads that.
   Operand WithTranspose(Entry& entry, Operand codes, ops::Axis axis);
-  void Cast(ParameterId id, bool fit_scale);
+  void CastWhole(ParameterId id, bool is_measured);
+  void CastShard(ParameterId id, bool fit_scale);
   absl::Status FitSharedScales(const std::vector<ParameterId>& changed);
   GatherCache::Arrival GatherWhole(ParameterId id, void* buffer);
 

@@ -128,7 +128,7 @@ void Engine::Restore(const Counters& counters) {
 }
 
 void Engine::WeightsChanged() {
-  state_.RefreshWorkingCopies(/*only_trained=*/false).IgnoreError();
+  state_.RefreshWorkingCopies(WeightChange::kReplaced).IgnoreError();
   groups_.Synchronize().IgnoreError();
 }
 
@@ -260,7 +260,8 @@ absl::StatusOr<StepResult> Engine::Update(double learning_rate) {
   }
   if (!result.skipped) state_.optimizer().Update(learning_rate, 1 / divisor, result.gradient_norm);
   // Also after a skipped step, since only a cast can see a weight that saturation would hide.
-  OCTET_RETURN_IF_ERROR(state_.RefreshWorkingCopies(/*only_trained=*/true));
+  OCTET_RETURN_IF_ERROR(
+      state_.RefreshWorkingCopies(result.skipped ? WeightChange::kNone : WeightChange::kUpdated));
   world_.timeline().Pause();
   OCTET_RETURN_IF_ERROR(backend_.Synchronize());
   return result;

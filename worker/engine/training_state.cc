@@ -65,8 +65,13 @@ std::vector<AdamW::Target> TrainingState::Targets(const ParameterTable& table) c
   for (ParameterId id = 0; id < std::ssize(targets); ++id) {
     if (!table.all[id].trained) continue;
     const Shard master = StateOf(id, StateKind::kWeight, /*unique=*/false);
-    targets[id] = {master.values, GradientOf(id, /*unique=*/false).values, master.offset,
-                   table.all[id].is_replicated(), !table.all[id].is_vector()};
+    const auto [set, member] = homes_[id];
+    targets[id] = {master.values,
+                   GradientOf(id, /*unique=*/false).values,
+                   master.offset,
+                   table.all[id].is_replicated(),
+                   !table.all[id].is_vector(),
+                   member == kNoParameter ? nullptr : sets_[set].ScaleToMeasure(member)};
   }
   return targets;
 }
@@ -115,8 +120,8 @@ void TrainingState::EndStep() {
   for (ShardedWeights& set : sets_) set.gradients().EndStep();
 }
 
-absl::Status TrainingState::RefreshWorkingCopies(bool only_trained) {
-  for (ShardedWeights& set : sets_) OCTET_RETURN_IF_ERROR(set.RefreshWorkingCopies(only_trained));
+absl::Status TrainingState::RefreshWorkingCopies(WeightChange change) {
+  for (ShardedWeights& set : sets_) OCTET_RETURN_IF_ERROR(set.RefreshWorkingCopies(change));
   return absl::OkStatus();
 }
 

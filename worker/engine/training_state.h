@@ -37,7 +37,7 @@ class TrainingState final : public WeightSource {
   void BeginStep(uint64_t key);
   void BeginMicroBatch(bool last, std::span<const ParameterId> order);
   void EndStep();
-  absl::Status RefreshWorkingCopies(bool only_trained);
+  absl::Status RefreshWorkingCopies(WeightChange change);
 
   // These are within the rank's slice, and empty for a parameter of another stage. A shard has the
   // values that the rank updates, or if it is `unique` those of them that no other rank's has.

@@ -102,6 +102,7 @@ void AdamW::Update(double learning_rate, double scale, double norm) {
         .weight_decay = entry.target.decays ? static_cast<float>(settings_.weight_decay) : 0,
         .rounding_key =
             KeyFrom(RandomBits(step_key, piece.index), entry.target.offset + piece.begin),
+        .scale = entry.target.scale,
     });
     pipeline_.Release();
   }

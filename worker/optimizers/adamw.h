@@ -38,6 +38,8 @@ class AdamW {
     bool is_replicated = false;
     // Norm weights and biases do not.
     bool decays = true;
+    // Of the FP8 cast that follows an update, if the update is to measure the weights for it.
+    Fp8Scale* scale = nullptr;
   };
 
   // `moments` is as in Precision. Those of matrices rest on the host if `offloaded`.

@@ -266,6 +266,17 @@ TEST_P(OnDevice, DelayedScalingStartsFromMeasuredValues) {
   for (const auto& [role, health] : step.fp8) EXPECT_EQ(health.saturation_ratio, 0) << role;
 }
 
+TEST_P(OnDevice, WeightsThatGrowInAnUpdateDoNotSaturateInFp8) {
+  const Samples samples = Samples::Golden("qwen2");
+  const Rig rig(backend(), "qwen2", Holding(512, Fp8()));
+  // Adam's first update moves every weight by the learning rate.
+  ASSERT_FALSE(rig.Step(samples, 10).skipped);
+  const auto [role, health] = rig.Step(samples).fp8.front();
+  EXPECT_EQ(role, std::string("weight"));
+  EXPECT_LT(health.smallest_scale, 448 / 10.0);
+  EXPECT_EQ(health.saturation_ratio, 0);
+}
+
 TEST_P(OnDevice, StepsOfAnySizeTrainInFp8WithAnOddVocabulary) {
   ModelConfig config = GoldenConfig("qwen2");
   config.vocab_size = 32'001;
