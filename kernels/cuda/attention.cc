@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "kernels/cuda/hopper/attention.h"
 #include "kernels/device/arena.h"
 
 namespace octet::cuda {
@@ -25,6 +26,7 @@ void Forward(const Launch& launch, const ops::Attention& op) {
 }
 
 void Backward(const Launch& launch, const ops::AttentionBackward& op) {
+  if (launch.attention->TryOwnKernel(launch, op)) return;
   const auto& [forward, d_out, d_qkv] = op;
   launch.attention->Run(launch, forward,
                         {forward.qkv.query, forward.qkv.key, forward.qkv.value, forward.out,
@@ -60,13 +62,22 @@ void AttentionRunner::Prepare(const OpLimits& limits, const AttentionWorkspace& 
   graphs_.clear();
 }
 
+// Only samples of the longest length count as full, which keeps the graphs few.
+bool AttentionRunner::AreFull(const ops::Attention& op) const {
+  return !op.sums_by_row &&
+         op.packing.tokens == int64_t{op.packing.samples} * limits_.sample_length;
+}
+
+bool AttentionRunner::TryOwnKernel(const Launch& launch, const ops::AttentionBackward& op) const {
+  return hopper::TryRun(launch, {op, AreFull(op.forward) ? limits_.sample_length : 0,
+                                 cudnn_workspace_, sizes_.cudnn_bytes});
+}
+
 void AttentionRunner::Run(const Launch& launch, const ops::Attention& op,
                           const AttentionTensors& tensors) {
   if (sizes_.packed) {
     SampleIndex index = index_;
-    // Only samples of the longest length count as full, which keeps the graphs few.
-    if (!op.sums_by_row &&
-        op.packing.tokens == int64_t{op.packing.samples} * limits_.sample_length) {
+    if (AreFull(op)) {
       index.batch = op.packing.samples;
       return RunGraph(op, limits_.sample_length, /*full=*/true, index, tensors);
     }

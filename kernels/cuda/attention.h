@@ -17,8 +17,11 @@ class AttentionRunner {
 
   // Backward, if `tensors` has the output's gradient.
   void Run(const Launch& launch, const ops::Attention& op, const AttentionTensors& tensors);
+  // Backward without cuDNN. False if no kernel takes the op.
+  bool TryOwnKernel(const Launch& launch, const ops::AttentionBackward& op) const;
 
  private:
+  bool AreFull(const ops::Attention& op) const;
   void RunPadded(const Launch& launch, const ops::Attention& op, const AttentionTensors& tensors,
                  PaddedBatch batch);
   void RunGraph(const ops::Attention& op, int length, bool full, const SampleIndex& index,

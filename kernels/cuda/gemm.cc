@@ -37,6 +37,8 @@ bool AccumulatesFast(const ops::Gemm& args) {
   return IsFp8(args.left.matrix.dtype) && args.left.depth() <= LongestFp8Sum(args);
 }
 
+constexpr size_t kPlaceOfAccumulation = 9;
+
 Gemms::Key KeyOf(const ops::Gemm& args) {
   const auto format = [](const Tensor& tensor) { return static_cast<int64_t>(tensor.dtype); };
   // 0 for a whole matrix, whose stride follows from the shape.
@@ -82,7 +84,7 @@ std::string KindOf(const ops::Gemm& args) {
 constexpr double kLeastTimedFlops = 2e10;
 
 void Run(const Launch& launch, const ops::Gemm& op) {
-  if (hopper::TryRun(launch, op)) return;
+  if (!TakesSomeColumns(op) && hopper::TryRun(launch, op)) return;
   launch.gemms->Run(op);
   for (const ops::Gemm& term : ops::GemmsThatAdd(op.low_rank, op.out)) launch.gemms->Run(term);
 }
@@ -205,8 +207,12 @@ Gemms::Algorithm Gemms::Choose(const Plan& plan, const ops::Gemm& args) {
   const Algorithm* known = deterministic_ ? nullptr : cache_.Find(kind);
   if (known != nullptr && tokens > timed.tokens) timed = {tokens, *known};
   // Timing holds up training, so a shape is timed again only for over twice as many tokens.
-  const bool is_settled = known != nullptr || tokens <= 2 * timed.tokens;
-  if (known == nullptr && is_settled && 2 * tokens >= timed.tokens) known = &timed.algorithm;
+  // That holds too where more tokens change how it accumulates.
+  shape[kPlaceOfAccumulation] ^= 1;
+  const bool is_settled =
+      known != nullptr || tokens <= 2 * std::max(timed.tokens, timed_[shape].tokens);
+  if (known == nullptr && is_settled && timed.tokens > 0 && 2 * tokens >= timed.tokens)
+    known = &timed.algorithm;
   if (!deterministic_ && known != nullptr && CanRun(plan, *known)) return *known;
 
   const std::vector<Algorithm> algorithms = Suggestions(plan, args);

@@ -11,7 +11,7 @@ namespace octet::cuda {
 
 template <ops::Activation kActivation>
 __device__ float Sigmoid(float gate) {
-  return FastInverse(1 + FastExp2(-1.44269504F * ops::Logit<kActivation>(gate)));
+  return FastInverse(1 + FastExp2(-kLog2E * ops::Logit<kActivation>(gate)));
 }
 
 template <ops::Activation kActivation>

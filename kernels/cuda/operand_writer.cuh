@@ -108,8 +108,9 @@ class OperandWriter {
 #pragma unroll
       for (int i = 0; i < kVector; ++i) {
         const float magnitude = fabsf(values[i]);
-        saturated_ += magnitude > SaturationThreshold(kFormat);
-        underflowed_ += magnitude > 0 && magnitude <= UnderflowThreshold(kFormat);
+        saturated_ += magnitude > SaturationThreshold(kFormat) ? 1.0F : 0.0F;
+        underflowed_ +=
+            (magnitude > 0 ? 1.0F : 0.0F) - (magnitude > UnderflowThreshold(kFormat) ? 1.0F : 0.0F);
       }
     }
   }
@@ -131,7 +132,8 @@ class OperandWriter {
 
   // Magnitudes order as their bits do, with NaN above infinity.
   __device__ uint3 SeenByWarp() const {
-    return Reduce({__float_as_uint(amax_), saturated_, underflowed_});
+    return Reduce(
+        {__float_as_uint(amax_), __float2uint_rn(saturated_), __float2uint_rn(underflowed_)});
   }
 
   __device__ void AddToRecord(uint3 seen, bool is_first) const {
@@ -156,8 +158,9 @@ class OperandWriter {
   const Operand& operand_;
   float scale_ = 1;
   float amax_ = 0;
-  unsigned saturated_ = 0;
-  unsigned underflowed_ = 0;
+  // Counting takes fewer instructions in floats.
+  float saturated_ = 0;
+  float underflowed_ = 0;
 };
 
 }  // namespace octet::cuda

@@ -20,13 +20,15 @@ __global__ void __launch_bounds__(kThreads)
 
   constexpr int kInFlight = 4;
   constexpr int kStride = kWarp * kVector;
+  const auto load = [&](int col, Packed<Half>(&in)[kInFlight]) {
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i)
+      in[i] = LoadIf(col + i * kStride < cols, x + col + i * kStride);
+  };
   float squares = 0;
   for (int col = first; col < cols; col += kInFlight * kStride) {
     Packed<Half> in[kInFlight];
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      in[i] = LoadIf(col + i * kStride < cols, x + col + i * kStride);
-    }
+    load(col, in);
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       const Floats values = in[i].Unpack();
@@ -37,19 +39,25 @@ __global__ void __launch_bounds__(kThreads)
   const float inverse = rsqrtf(WarpSum(squares) / args.x.cols + args.epsilon);
   if (first == 0 && cols != 0) args.inverse_rms.as<float>()[row] = inverse;
 
-#pragma unroll 2
-  for (int col = first; col < cols; col += kStride) {
-    Floats values = Load(x + col).Unpack();
-    const Floats weight = Load(args.weight.as<float>() + col).Unpack();
+  for (int begin = first; begin < cols; begin += kInFlight * kStride) {
+    Packed<Half> in[kInFlight];
+    load(begin, in);
 #pragma unroll
-    for (int j = 0; j < kVector; ++j)
-      values[j] = values[j] * inverse * (weight[j] + args.weight_offset);
-    if (args.addend.data != nullptr) {
-      const Floats addend = Load(At<Half>(args.addend, row, col)).Unpack();
+    for (int i = 0; i < kInFlight; ++i) {
+      const int col = begin + i * kStride;
+      if (col >= cols) break;
+      Floats values = in[i].Unpack();
+      const Floats weight = Load(args.weight.as<float>() + col).Unpack();
 #pragma unroll
-      for (int j = 0; j < kVector; ++j) values[j] += addend[j];
+      for (int j = 0; j < kVector; ++j)
+        values[j] = values[j] * inverse * (weight[j] + args.weight_offset);
+      if (args.addend.data != nullptr) {
+        const Floats addend = Load(At<Half>(args.addend, row, col)).Unpack();
+#pragma unroll
+        for (int j = 0; j < kVector; ++j) values[j] += addend[j];
+      }
+      writer.Put(true, row, col, values);
     }
-    writer.Put(true, row, col, values);
   }
   writer.Record();
 }

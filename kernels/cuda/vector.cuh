@@ -18,6 +18,7 @@ inline constexpr int kVector = 8;
 inline constexpr int kWarp = 32;
 inline constexpr unsigned kAllLanes = 0xffffffffU;
 inline constexpr int kThreads = 256;
+inline constexpr float kLog2E = 1.44269504F;
 
 __device__ inline int Lane() { return threadIdx.x % kWarp; }
 

@@ -182,8 +182,8 @@ void TimeAttention(Backend& backend, int64_t tokens, const AttentionShape& shape
                              qkv(),
                              bench.Normal(tokens, shape.query_width()),
                              bench.Normal(tokens, shape.heads, kF32)};
-  std::printf("attention of %d heads, %d samples, longest %d:", shape.heads, op.packing.samples,
-              longest);
+  std::printf("attention of %d heads of %d, %d samples, longest %d:", shape.heads, shape.head_dim,
+              op.packing.samples, longest);
   bench.Time("forward", op);
   bench.Time("backward",
              ops::AttentionBackward{op, bench.Normal(tokens, shape.query_width()), qkv()});
@@ -231,9 +231,10 @@ void TimeParts(Backend& backend, const std::set<std::string>& parts) {
     for (const int length : {200, 2048, 16384}) TimeDeltaNet(backend, kTokens, length);
   }
   if (!wants("attention")) return;
-  for (const AttentionShape shape : {AttentionShape{32, 8, 128}, {12, 2, 128}}) {
+  for (const AttentionShape shape :
+       {AttentionShape{32, 8, 128}, {12, 2, 128}, {9, 3, 64}, {16, 16, 128}}) {
     TimeAttention(backend, kTokens, shape, {2048}, 2048);
-    TimeAttention(backend, kTokens, shape, {2048}, 2049);
+    TimeAttention(backend, kTokens, shape, {kTokens}, kTokens);
     TimeAttention(backend, kTokens, shape, {90, 330, 150, 60, 610, 120, 210, 70}, 2048);
   }
 }

@@ -1,7 +1,8 @@
-// cuDNN's attention against its CPU twin.
+// Attention against its CPU twin.
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "kernels/ops/attention_sinks.h"
 #include "tests/kernels/cuda_ops.h"
@@ -13,20 +14,25 @@ using enum DType;
 
 constexpr int kLongest = 301;
 
+// With some padding.
+int64_t RowsFor(const std::vector<int32_t>& lengths) {
+  return std::max<int64_t>(768, RoundUp(std::reduce(lengths.begin(), lengths.end()) + 1, 128));
+}
+
 void RunAttention(Side& side, const ops::AttentionSettings& settings,
                   const std::vector<int32_t>& lengths) {
-  constexpr int64_t kRows = 768;
+  const int64_t rows = RowsFor(lengths);
   const AttentionShape& shape = settings.shape;
   const ops::Attention op = {
-      settings, MakePacking(side, lengths, kRows), NormalQkv(side, shape, kRows),
-      side.Blank(kBF16, kRows, shape.query_width()), side.Blank(kF32, kRows, shape.heads)};
-  const ops::Qkv d_qkv = {side.Blank(kBF16, kRows, shape.query_width()),
-                          side.Blank(kBF16, kRows, shape.kv_width()),
-                          side.Blank(kBF16, kRows, shape.kv_width())};
+      settings, MakePacking(side, lengths, rows), NormalQkv(side, shape, rows),
+      side.Blank(kBF16, rows, shape.query_width()), side.Blank(kF32, rows, shape.heads)};
+  const ops::Qkv d_qkv = {side.Blank(kBF16, rows, shape.query_width()),
+                          side.Blank(kBF16, rows, shape.kv_width()),
+                          side.Blank(kBF16, rows, shape.kv_width())};
   side.backend.Run(op);
   side.backend.Run(
-      ops::AttentionBackward{op, side.Normal(kBF16, kRows, shape.query_width()), d_qkv});
-  // cuDNN rounds the weights and their gradients to BF16 before it sums them. At the start
+      ops::AttentionBackward{op, side.Normal(kBF16, rows, shape.query_width()), d_qkv});
+  // A GPU rounds the weights and their gradients to BF16 before it sums them. At the start
   // of a sample single terms are up to some 20 times the root mean square: 20 x 2^-8.
   constexpr double kSlack = 0.08;
   const int64_t tokens = op.packing.tokens;
@@ -46,7 +52,7 @@ void ExpectAttentionTwins(const std::vector<ops::AttentionSettings>& layers,
                           const std::vector<int32_t>& lengths, bool padded) {
   ExpectTwins(
       [&](Side& side) {
-        OpLimits limits = {896, 40, kLongest};
+        OpLimits limits = {RowsFor(lengths) + 128, 40, kLongest};
         for (const ops::AttentionSettings& layer : layers) limits.AllowAttention(layer.shape);
         side.Prepare(limits);
         for (const ops::AttentionSettings& layer : layers) RunAttention(side, layer, lengths);
@@ -58,11 +64,24 @@ TEST_F(CudaOps, AttentionOverPackedSamples) {
   ExpectAttentionTwins({Usual({6, 2, 128})}, {201, 2, 129, 37, 64}, false);
 }
 
+// A block then takes several heads: all that share its keys, or with heads of 128 half of them.
+TEST_F(CudaOps, AttentionOverMoreTilesThanRunAtOnce) {
+  std::vector<int32_t> lengths(31);
+  std::iota(lengths.begin(), lengths.end(), 85);
+  ExpectAttentionTwins({Usual({32, 16, 64}), Usual({16, 4, 128})}, lengths, false);
+}
+
+TEST_F(CudaOps, AttentionWhoseHeadsShareNoKeys) {
+  ExpectAttentionTwins({Usual({2, 2, 128}), Usual({3, 3, 64}), Usual({1, 1, 128}, 150)},
+                       {300, 1, 83, 129}, false);
+}
+
 TEST_F(CudaOps, AttentionOverSamplesThatAllHaveTheLongestLength) {
   ops::AttentionSettings both_ways = Usual({3, 3, 64});
   both_ways.bidirectional = true;
-  ExpectAttentionTwins({Usual({6, 2, 128}), Usual({4, 1, 256}, 60), Usual({2, 2, 96}), both_ways},
-                       {kLongest, kLongest}, false);
+  ExpectAttentionTwins(
+      {Usual({6, 2, 128}), Usual({4, 2, 64}), Usual({4, 1, 256}, 60), Usual({2, 2, 96}), both_ways},
+      {kLongest, kLongest}, false);
 }
 
 TEST_F(CudaOps, SinksScaleEachHeadDown) {

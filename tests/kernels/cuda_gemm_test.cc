@@ -1,5 +1,6 @@
-// cuBLASLt's GEMMs against their CPU twins.
+// GEMMs against their CPU twins.
 
+#include "kernels/device/random.h"
 #include "kernels/ops/cast.h"
 #include "kernels/ops/linear.h"
 #include "tests/kernels/cuda_ops.h"
@@ -44,6 +45,26 @@ TEST_F(CudaOps, GemmsOfALinearLayer) {
       }
     });
   }
+}
+
+TEST_F(CudaOps, ALongFp8SumIsAddedInPieces) {
+  ExpectTwins([](Side& side) {
+    constexpr int64_t kRows = 8192 + 400;
+    side.Prepare({.rows = kRows, .samples = 1, .sample_length = 1});
+    // Tensor cores add up these exactly.
+    const auto signs = [&](DType dtype, int64_t cols) {
+      std::vector<float> values(kRows * cols);
+      for (size_t i = 0; i < values.size(); ++i) values[i] = RandomBits(cols, i) % 3 - 1.0F;
+      const Operand out = side.BlankOperand(dtype, kRows, cols, 4);
+      side.backend.Run(ops::Cast{side.From(kBF16, kRows, values), out});
+      return out;
+    };
+    const Tensor d_weight = side.Normal(kBF16, 1808, 1616, 50);
+    side.backend.Run(
+        ops::LinearWeightGradient{signs(kE5M2, 1808), signs(kE4M3, 1616), {d_weight, true}});
+    // The first piece is rounded to BF16, and its sums are up to 5 times the root mean square.
+    side.Expect("d_weight", d_weight, 5 * 0x1p-9);
+  });
 }
 
 TEST_F(CudaOps, AGemmThatIsLargeEnoughToBeTimedGivesItsResultOnce) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cuda/hopper/pipeline.cuh"
+#include "kernels/cuda/hopper/wgmma.cuh"
 
 // Takes FP8 codes from the layout of the sums to the two layouts of an Operand.
 
@@ -9,10 +9,10 @@ namespace octet::cuda::hopper {
 // The codes of one vector. `chunk` is the address of the 16 bytes in this thread's upper row.
 __device__ inline void StoreCodes(uint32_t chunk, uint2 codes) {
   const uint32_t address = chunk + Lane() % 4 * 2;
-  StoreShort(address, codes.x);
-  StoreShort(address + 8 * kRowBytes, codes.x >> 16);
-  StoreShort(address + 8, codes.y);
-  StoreShort(address + 8 + 8 * kRowBytes, codes.y >> 16);
+  InShared<uint16_t>(address) = codes.x;
+  InShared<uint16_t>(address + 8 * kRowBytes) = codes.x >> 16;
+  InShared<uint16_t>(address + 8) = codes.y;
+  InShared<uint16_t>(address + 8 + 8 * kRowBytes) = codes.y >> 16;
 }
 
 // A warpgroup's 64 rows of up to four strips, in its warps' buffers for the result.
@@ -45,14 +45,13 @@ class CodeTile {
       return {__byte_perm(upper.x, upper.y, bytes), __byte_perm(upper.z, upper.w, bytes),
               __byte_perm(lower.x, lower.y, bytes), __byte_perm(lower.z, lower.w, bytes)};
     };
-    return {{LoadShared(Address(strip, OwnRow(), Lane() % 4)),
-             LoadShared(Address(strip, OwnRow() + 8, Lane() % 4))},
+    return {{InShared<uint4>(Address(strip, OwnRow(), Lane() % 4)),
+             InShared<uint4>(Address(strip, OwnRow() + 8, Lane() % 4))},
             {column(0x6420), column(0x7531)}};
   }
 
-  // Writes the layouts that `out` has. The block's tile starts at `row`, and the strip at `col`.
+  // Writes the layouts that `out` has. The tile starts at `row`, and the strip at `col`.
   __device__ void Write(const Share& share, const Operand& out, int row, int col) const {
-    row += warp_ / 4 * kGroupRows;
     const int along = Lane() % 4 * 16;
     const auto write = [](const Tensor& matrix, int own_row, int own_col, uint4 codes) {
       const int64_t offset = int64_t{own_row} * static_cast<int>(matrix.cols) + own_col;
@@ -67,8 +66,6 @@ class CodeTile {
   }
 
  private:
-  static constexpr int kGroupRows = kRows / 2;
-
   __device__ int OwnRow() const { return warp_ % 4 * kWarpRows + Lane() / 4 % 2 * 4 + Lane() / 8; }
 
   // Two strips share a row. The swizzle keeps Put and both of Get's reads off each other's banks.

@@ -9,36 +9,42 @@ namespace octet::cuda::hopper {
 // and at `second_col`.
 class DenseProduct {
  public:
-  explicit DenseProduct(const ops::Gemm& gemm)
-      : factors_(gemm), low_rank_scale_(gemm.low_rank.scale) {
+  DenseProduct(const ops::Gemm& gemm, int tile_rows)
+      : factors_(gemm, tile_rows), low_rank_scale_(gemm.low_rank.scale) {
     for (const auto& [b, hidden, out] : gemm.low_rank.parts) {
       if (!b) continue;
-      parts_[part_count_++] = {MapOf(gemm.low_rank.hidden, kRows, hidden), MapOf(b, kRowHalves),
+      parts_[part_count_++] = {MapOf(gemm.low_rank.hidden, tile_rows, hidden), MapOf(b, kRowHalves),
                                static_cast<int>(b.rows), static_cast<int>(out.first),
                                static_cast<int>(out.first + out.count)};
     }
   }
 
-  template <typename F>
-  __device__ void Load(Producer& producer, int row, int col, int second_col) const {
+  __device__ int Stages(int col, int second_col) const {
+    int stages = factors_.stages;
+    ForEachLowRankStage(col, second_col, [&](const Part&, int) { ++stages; });
+    return stages;
+  }
+
+  template <typename F, typename S>
+  __device__ void Load(Producer<S>& producer, int row, int col, int second_col) const {
     const int half = BlockInCluster();
     const int own_col = half == 0 ? col : second_col;
     for (int k = 0; k < factors_.stages * F::kDepth; k += F::kDepth) {
-      const Stage stage = producer.Acquire();
-      stage.LoadLeft<F>(factors_.left, row, k);
-      stage.LoadRightHalf<F>(half, factors_.right, own_col, k);
+      const Stage<S> stage = producer.Acquire();
+      stage.template LoadLeft<F>(factors_.left, row, k);
+      stage.template LoadRightHalf<F>(half, factors_.right, own_col, k);
     }
     ForEachLowRankStage(col, second_col, [&](const Part& part, int k) {
       using Halves = Factors<F::kHalf, false, true>;
-      const Stage stage = producer.Acquire();
-      stage.LoadLeft<Halves>(part.hidden, row, k);
-      stage.LoadRightHalf<Halves>(half, part.b, own_col - part.first, k);
+      const Stage<S> stage = producer.Acquire();
+      stage.template LoadLeft<Halves>(part.hidden, row, k);
+      stage.template LoadRightHalf<Halves>(half, part.b, own_col - part.first, k);
     });
   }
 
   // Without `kInPieces` the sum must be no longer than LongestFp8Sum.
-  template <bool kInPieces, typename F>
-  __device__ void Multiply(Consumer<F>& consumer, int col, int second_col) const {
+  template <bool kInPieces, typename F, typename S>
+  __device__ void Multiply(Consumer<F, S>& consumer, int col, int second_col) const {
     // The sums are kept in units of the low-rank term's scale.
     const float scale = factors_.scale() / low_rank_scale_;
     if constexpr (kInPieces) {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <dlfcn.h>
-
 #include <algorithm>
 
 #include "kernels/cuda/fp8_sums.h"
@@ -9,19 +7,20 @@
 
 // The kernel around the pipeline. A `Problem` is its argument, and has
 //   Factors                          their formats
+//   Schedule                         a Schedule
 //   tiles                            a TileGrid
 //   Load(producer, down, across)     which fills the stages of one tile
-//   Compute(consumer, down, across)  which takes the same stages, and writes the tile.
+//   Compute(consumer, down, across)  which takes the same stages, and writes the tile
+//   Stages(across)                   how many those are, in ping-pong.
 
 namespace octet::cuda::hopper {
 
 // Counts the tiles of clusters, which are two blocks' tiles high.
 struct TileGrid {
-  // So many, one above the other, run side by side, which keeps their factors in L2.
-  static constexpr int kBand = 8;
-
-  template <typename Visit>
+  template <typename S, typename Visit>
   __device__ void ForEachOwn(Visit visit) const {
+    // So many, one above the other, run side by side, which keeps their factors in L2.
+    constexpr int kBand = 2048 / (kCluster * S::kRows);
     const int band_size = kBand * across;
     for (int tile = blockIdx.x / kCluster; tile < down * across; tile += gridDim.x / kCluster) {
       const int top = tile / band_size * kBand;
@@ -33,35 +32,10 @@ struct TileGrid {
   int down, across;
 };
 
-inline int TilesDown(int64_t rows) { return DivideUp(rows, kCluster * kRows); }
-
-// Of this block's part of a cluster's tile.
-__device__ inline int FirstRow(int down) { return (down * kCluster + BlockInCluster()) * kRows; }
-
-// For tiles of so many rows. A map that the driver refuses stays empty, and fails the launch.
-inline CUtensorMap MapOf(const Tensor& matrix, cuuint32_t tile_rows,
-                         const ops::ColumnRange& columns = {}) {
-  static const auto encode = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(
-      dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuTensorMapEncodeTiled"));
-  CUtensorMap map = {};
-  if (!matrix) return map;
-  const cuuint32_t value_bytes = SizeOf(matrix.dtype);
-  const cuuint64_t sizes[] = {static_cast<cuuint64_t>(columns.CountIn(matrix)),
-                              static_cast<cuuint64_t>(matrix.rows)};
-  const cuuint64_t stride = matrix.cols * value_bytes;
-  const cuuint32_t tile[] = {kRowBytes / value_bytes, tile_rows};
-  const cuuint32_t steps[] = {1, 1};
-  encode(&map, value_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 2,
-         matrix.Values(columns.first, 0).data, sizes, &stride, tile, steps,
-         CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-         CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  return map;
-}
-
 // Where a GEMM's factors are, and what multiplies their product.
 struct FactorMaps {
-  explicit FactorMaps(const ops::Gemm& gemm)
-      : left(MapOf(gemm.left.matrix, gemm.left.transposed ? kRowHalves : kRows)),
+  FactorMaps(const ops::Gemm& gemm, int tile_rows)
+      : left(MapOf(gemm.left.matrix, gemm.left.transposed ? kRowHalves : tile_rows)),
         right(MapOf(gemm.right.matrix, gemm.right.transposed ? kRowHalves : kHalfCols)),
         left_scale(gemm.left.scale),
         right_scale(gemm.right.scale),
@@ -84,18 +58,20 @@ struct FactorMaps {
 };
 
 inline constexpr int kBlockThreads = kWarpgroup + kConsumerWarps * kWarp;
-inline constexpr int kSharedAlignment = 1024;
 
 template <typename Problem>
 __global__ void __cluster_dims__(kCluster) __launch_bounds__(kBlockThreads, 1)
     GemmKernel(const __grid_constant__ Problem problem) {
   extern __shared__ char memory[];
   const uint32_t shared = RoundUp(__cvta_generic_to_shared(memory), kSharedAlignment);
-  if (threadIdx.x < kStages) {
-    const Stage stage = {shared, threadIdx.x};
+  using S = typename Problem::Schedule;
+  if (threadIdx.x < S::kStages) {
+    const Stage<S> stage = {shared, threadIdx.x};
     stage.full().Init(1);
-    stage.empty().Init(kCluster * kConsumerWarps);
+    stage.empty().Init(kCluster * S::kTileWarps);
   }
+  if (threadIdx.x < kConsumerWarps)
+    Barrier{shared + S::kInBarriersOffset + threadIdx.x * 8}.Init(1);
   SyncCluster();
 
   // The shuffle tells the compiler that the warp agrees on this.
@@ -103,14 +79,21 @@ __global__ void __cluster_dims__(kCluster) __launch_bounds__(kBlockThreads, 1)
   if (warp >= kConsumerWarps) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
     if (threadIdx.x == kConsumerWarps * kWarp) {
-      Producer producer(shared);
-      problem.tiles.ForEachOwn([&](int down, int across) { problem.Load(producer, down, across); });
+      Producer<S> producer(shared);
+      problem.tiles.template ForEachOwn<S>(
+          [&](int down, int across) { problem.Load(producer, down, across); });
     }
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    Consumer<typename Problem::Factors> consumer(shared, warp);
-    problem.tiles.ForEachOwn(
-        [&](int down, int across) { problem.Compute(consumer, down, across); });
+    Consumer<typename Problem::Factors, S> consumer(shared, warp);
+    int turn = 0;
+    problem.tiles.template ForEachOwn<S>([&](int down, int across) {
+      if constexpr (S::kPingPong) {
+        if (turn++ % 2 != consumer.warpgroup()) return consumer.Skip(problem.Stages(across));
+        consumer.AwaitTurn(problem.Stages(across));
+      }
+      problem.Compute(consumer, down, across);
+    });
     AwaitStores<0>();
   }
   // The other block may still signal this one's barriers.
@@ -119,7 +102,7 @@ __global__ void __cluster_dims__(kCluster) __launch_bounds__(kBlockThreads, 1)
 
 template <typename Problem>
 void Start(const Launch& launch, const Problem& problem) {
-  constexpr int kBytes = kSharedAlignment + kBarriersOffset + 2 * kStages * sizeof(uint64_t);
+  constexpr int kBytes = kSharedAlignment + Problem::Schedule::kBytes;
   cudaFuncSetAttribute(GemmKernel<Problem>, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes);
   const int clusters =
       std::min(launch.multiprocessors / kCluster, problem.tiles.down * problem.tiles.across);

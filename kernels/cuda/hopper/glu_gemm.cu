@@ -5,7 +5,8 @@
 #include "kernels/cuda/operand_writer.cuh"
 
 // A GLU, or its backward, as the epilogue of the GEMM that computes its input. The sums are first
-// rounded to 16 bits, so the results are those of the two ops one after the other.
+// rounded to 16 bits, so the results are those of the two ops one after the other. These epilogues
+// take as long as a main loop, so they run in ping-pong.
 
 namespace octet::cuda::hopper {
 namespace {
@@ -19,8 +20,8 @@ constexpr Output kOutputOf = F::kLeft == DType::kE4M3   ? Output::kE4M3
                              : F::kLeft == DType::kF16  ? Output::kF16
                                                         : Output::kBF16;
 
-template <typename F>
-__device__ Floats Rounded(const Consumer<F>& consumer, int vector) {
+template <typename F, typename S>
+__device__ Floats Rounded(const Consumer<F, S>& consumer, int vector) {
   return Packed<typename F::Half>::From(consumer.Vector(vector)).Unpack();
 }
 
@@ -28,13 +29,19 @@ __device__ Floats Rounded(const Consumer<F>& consumer, int vector) {
 template <typename F, Activation kActivation>
 struct Forward {
   using Factors = F;
+  using Schedule = hopper::Schedule</*kIsPingPong=*/true, 4>;
 
-  __device__ void Load(Producer& producer, int down, int across) const {
-    product.Load<F>(producer, FirstRow(down), across * kHalfCols, width + across * kHalfCols);
+  __device__ int Stages(int across) const {
+    return product.Stages(across * kHalfCols, width + across * kHalfCols);
   }
 
-  __device__ void Compute(Consumer<F>& consumer, int down, int across) const {
-    const int row = FirstRow(down);
+  __device__ void Load(Producer<Schedule>& producer, int down, int across) const {
+    product.Load<F>(producer, Schedule::FirstRow(down), across * kHalfCols,
+                    width + across * kHalfCols);
+  }
+
+  __device__ void Compute(Consumer<F, Schedule>& consumer, int down, int across) const {
+    const int row = Schedule::FirstRow(down);
     const int col = across * kHalfCols;
     OperandWriter<kOutputOf<F>> writer(out);
     product.Multiply</*kInPieces=*/false>(consumer, col, width + col);
@@ -49,7 +56,7 @@ struct Forward {
         for (int i = 0; i < kVectors / 2; ++i)
           StoreCodes(buffer + SwizzledOffset(Lane() / 4, i), writer.Encode(gated(i)));
       });
-      writer.RecordWarp(/*is_first=*/row + col + consumer.warp() == 0);
+      writer.RecordWarp(/*is_first=*/row + col + consumer.first_row() == 0);
     } else {
 #pragma unroll
       for (int strip = 0; strip < kStrips / 2; ++strip) {
@@ -67,61 +74,75 @@ struct Forward {
   bool keeps_gate_up;
 };
 
-// A tile is the gradient of the GLU's result. Its gates and values come through the ring.
+// A tile is the gradient of the GLU's result. Each warp loads its own gates and values.
 template <typename F, Activation kActivation>
 struct Backward {
   using Factors = F;
+  using Schedule = hopper::Schedule</*kIsPingPong=*/true, 2, 2>;
+  using Consumer = hopper::Consumer<F, Schedule>;
+  using Halves = Packed<typename F::Half>;
   using Writer = OperandWriter<kOutputOf<F>>;
   using OutWriter = OperandWriter<IsFp8(F::kLeft) ? Output::kE4M3 : kOutputOf<F>>;
 
-  __device__ void Load(Producer& producer, int down, int across) const {
-    const int col = across * kCols;
-    product.Load<F>(producer, FirstRow(down), col, col + kHalfCols);
-    for (int first = col; first < min(col + kCols, width); first += kRowHalves)
-      producer.LoadStrips(gate_up, FirstRow(down), first, width + first);
+  __device__ int Stages(int across) const {
+    return product.Stages(across * kCols, across * kCols + kHalfCols);
   }
 
-  __device__ void Compute(Consumer<F>& consumer, int down, int across) const {
-    const int row = FirstRow(down);
-    const int col = across * kCols;
+  __device__ void Load(Producer<Schedule>& producer, int down, int across) const {
+    product.Load<F>(producer, Schedule::FirstRow(down), across * kCols, across * kCols + kHalfCols);
+  }
+
+  __device__ void Compute(Consumer& consumer, int down, int across) const {
+    const int row = Schedule::FirstRow(down);
+    const int first = across * kCols;
+    const int end = min(first + kCols, width);
     // These load their scales while the tile is multiplied.
     Writer writer(d_gate_up);
     OutWriter out_writer(out ? out : d_gate_up);
-    product.Multiply</*kInPieces=*/false>(consumer, col, col + kHalfCols);
+    consumer.LoadInputs(gate_up, row, first, width + first);
+    product.Multiply</*kInPieces=*/false>(consumer, first, first + kHalfCols);
+
+    // Unrolled, the loop would not fit the instruction cache, so the strips move to the front.
+    Halves d_out[kVectors];
 #pragma unroll
-    for (int strip = 0; strip < kStrips; ++strip) {
-      if (col + strip * kRowHalves >= width) break;
-      const Stage stage = consumer.Take();
+    for (int i = 0; i < kVectors; ++i) d_out[i] = Halves::From(consumer.Vector(i));
+#pragma unroll 1
+    for (int col = first; col < end; col += kRowHalves) {
+      Halves in[2][kStripVectors];
+      consumer.TakeInputs(in);
+      if (const int next = col + kRowHalves; next < end)
+        consumer.LoadInputs(gate_up, row, next, width + next);
       const auto gradients = [&](int i) {
-        return GluGradients::Of<kActivation>(consumer.StripVector(stage, 0, i),
-                                             consumer.StripVector(stage, 1, i),
-                                             Rounded(consumer, strip * kStripVectors + i));
+        return GluGradients::Of<kActivation>(in[0][i].Unpack(), in[1][i].Unpack(),
+                                             d_out[i].Unpack());
       };
       if constexpr (IsFp8(F::kLeft)) {
-        WriteCodes(consumer, writer, out_writer, row, col + strip * kRowHalves, gradients);
+        WriteCodes(consumer, writer, out_writer, row, col, gradients);
       } else {
-        WriteHalves(consumer, row, col + strip * kRowHalves, gradients);
+        WriteHalves(consumer, row, col, gradients);
       }
+#pragma unroll
+      for (int i = kStripVectors; i < kVectors; ++i) d_out[i - kStripVectors] = d_out[i];
     }
-    if constexpr (IsFp8(F::kLeft)) writer.RecordWarp(/*is_first=*/row + col + consumer.warp() == 0);
+    if constexpr (IsFp8(F::kLeft))
+      writer.RecordWarp(/*is_first=*/row + first + consumer.first_row() == 0);
   }
 
   template <typename Gradients>
-  __device__ void WriteHalves(Consumer<F>& consumer, int row, int col, Gradients gradients) const {
-    Packed<typename F::Half> d_up[kStripVectors], again[kStripVectors];
+  __device__ void WriteHalves(Consumer& consumer, int row, int col, Gradients gradients) const {
+    Halves d_up[kStripVectors], again[kStripVectors];
     consumer.StoreStrip(d_values, row, col, [&](int i) {
       const GluGradients results = gradients(i);
-      d_up[i] = d_up[i].From(results.d_up);
-      again[i] = again[i].From(results.out);
+      d_up[i] = Halves::From(results.d_up);
+      again[i] = Halves::From(results.out);
       return results.d_gate;
     });
-    consumer.ReleaseStrips();
     consumer.StoreStrip(d_values, row, width + col, [&](int i) { return d_up[i].Unpack(); });
     if (out) consumer.StoreStrip(out_values, row, col, [&](int i) { return again[i].Unpack(); });
   }
 
   template <typename Gradients>
-  __device__ void WriteCodes(Consumer<F>& consumer, Writer& writer, OutWriter& out_writer, int row,
+  __device__ void WriteCodes(Consumer& consumer, Writer& writer, OutWriter& out_writer, int row,
                              int col, Gradients gradients) const {
     uint2 codes[3][kStripVectors];
 #pragma unroll
@@ -131,10 +152,8 @@ struct Backward {
       codes[1][i] = writer.Encode(results.d_up);
       codes[2][i] = out_writer.Encode(results.out);
     }
-    consumer.ReleaseStrips();
-    if (row >= d_gate_up.rows()) return;
 
-    const CodeTile tile(consumer.out_buffer(consumer.warp() / 4 * 4), consumer.warp());
+    const CodeTile tile(consumer.out_buffer(consumer.warpgroup() * 4), consumer.warp());
     tile.Sync();
 #pragma unroll
     for (int strip = 0; strip < 3; ++strip) tile.Put(strip, codes[strip]);
@@ -158,7 +177,7 @@ struct Backward {
 bool Takes(const Launch& launch, const ops::Gemm& gemm, const Operand& result, int64_t width) {
   return launch.is_hopper && !launch.deterministic && result.fit_to == 0 && !gemm.addend &&
          result.dtype() == gemm.left.matrix.dtype && gemm.left.depth() <= LongestFp8Sum(gemm) &&
-         result.rows() % kRows == 0 && width % kHalfCols == 0;
+         result.rows() % (kCluster * kGroupRows) == 0 && width % kHalfCols == 0;
 }
 
 }  // namespace
@@ -170,14 +189,15 @@ bool TryRun(const Launch& launch, const ops::GemmThenGlu& op) {
   if (!Takes(launch, gemm, out, width)) return false;
   WithFactors<ops::GemmRole::kForward>(gemm, [&]<typename F>(F) {
     WithActivation(op.glu.activation, [&](auto activation) {
-      Start(launch,
-            Forward<F, decltype(activation)::value>{DenseProduct(gemm),
-                                                    MapOf(gemm.out, kWarpRows),
-                                                    MapOf(out.values, kWarpRows),
-                                                    out,
-                                                    {TilesDown(out.rows()), width / kHalfCols},
-                                                    width,
-                                                    op.keeps_gate_up});
+      using Problem = Forward<F, decltype(activation)::value>;
+      using S = typename Problem::Schedule;
+      Start(launch, Problem{DenseProduct(gemm, S::kRows),
+                            MapOf(gemm.out, kWarpRows),
+                            MapOf(out.values, kWarpRows),
+                            out,
+                            {S::TilesDown(out.rows()), width / kHalfCols},
+                            width,
+                            op.keeps_gate_up});
     });
   });
   Transpose(launch, out);
@@ -191,15 +211,16 @@ bool TryRun(const Launch& launch, const ops::GemmThenGluBackward& op) {
   if (!Takes(launch, gemm, glu.d_gate_up, width)) return false;
   WithFactors<ops::GemmRole::kInputGradient>(gemm, [&]<typename F>(F) {
     WithActivation(glu.activation, [&](auto activation) {
-      Start(launch, Backward<F, decltype(activation)::value>{
-                        DenseProduct(gemm),
-                        MapOf(glu.gate_up, kRows),
-                        MapOf(glu.d_gate_up.values, kWarpRows),
-                        MapOf(glu.out.values, kWarpRows),
-                        glu.d_gate_up,
-                        glu.out,
-                        {TilesDown(gemm.out.rows), static_cast<int>(DivideUp(width, kCols))},
-                        width});
+      using Problem = Backward<F, decltype(activation)::value>;
+      using S = typename Problem::Schedule;
+      Start(launch, Problem{DenseProduct(gemm, S::kRows),
+                            MapOf(glu.gate_up, kWarpRows),
+                            MapOf(glu.d_gate_up.values, kWarpRows),
+                            MapOf(glu.out.values, kWarpRows),
+                            glu.d_gate_up,
+                            glu.out,
+                            {S::TilesDown(gemm.out.rows), static_cast<int>(DivideUp(width, kCols))},
+                            width});
     });
   });
   return true;

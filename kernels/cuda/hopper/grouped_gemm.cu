@@ -7,6 +7,8 @@
 namespace octet::cuda::hopper {
 namespace {
 
+constexpr int kRows = Cooperative::kRows;
+
 static_assert(ops::ExpertShape::kRowMultiple % kRows == 0, "a tile has the rows of one expert");
 
 template <typename F>
@@ -20,6 +22,7 @@ __device__ void Multiply(Consumer<F>& consumer, const FactorMaps& factors, int s
 template <typename F>
 struct RoutedGemm {
   using Factors = F;
+  using Schedule = Cooperative;
 
   // The rows after the last expert's count as its own. They hold zeros.
   __device__ int ExpertOf(int row) const {
@@ -32,14 +35,14 @@ struct RoutedGemm {
   }
   __device__ bool IsEmpty(int down) const { return down * kCluster * kRows >= starts[experts]; }
 
-  __device__ void Load(Producer& producer, int down, int across) const {
+  __device__ void Load(Producer<>& producer, int down, int across) const {
     if (IsEmpty(down)) return;
-    const int row = FirstRow(down);
+    const int row = Cooperative::FirstRow(down);
     const int expert = ExpertOf(row);
     const bool shared = expert == ExpertOf(row ^ kRows);
     const int col = expert * expert_cols + across * kCols;
     for (int k = 0; k < factors.stages * F::kDepth; k += F::kDepth) {
-      const Stage stage = producer.Acquire();
+      const auto stage = producer.Acquire();
       stage.LoadLeft<F>(factors.left, row, k);
       for (int half = 0; half < kCluster; ++half) {
         if (shared && half != BlockInCluster()) continue;
@@ -51,7 +54,7 @@ struct RoutedGemm {
 
   __device__ void Compute(Consumer<F>& consumer, int down, int across) const {
     Multiply(consumer, factors, IsEmpty(down) ? 0 : factors.stages);
-    consumer.Store(out, FirstRow(down), across * kCols, across * kCols + kHalfCols);
+    consumer.Store(out, Cooperative::FirstRow(down), across * kCols, across * kCols + kHalfCols);
   }
 
   FactorMaps factors;
@@ -67,13 +70,14 @@ struct RoutedGemm {
 template <typename F, bool kIsFp32>
 struct WeightGradient {
   using Factors = F;
+  using Schedule = Cooperative;
 
-  __device__ void Load(Producer& producer, int down, int across) const {
+  __device__ void Load(Producer<>& producer, int down, int across) const {
     const int expert = down / tiles_an_expert;
-    const int row = FirstRow(down % tiles_an_expert);
+    const int row = Cooperative::FirstRow(down % tiles_an_expert);
     const int half = BlockInCluster();
     for (int k = starts[expert], end = starts[expert + 1]; k < end; k += F::kDepth) {
-      const Stage stage = producer.Acquire();
+      const auto stage = producer.Acquire();
       stage.LoadLeft<F>(factors.left, row, k);
       stage.LoadRightHalf<F>(half, factors.right, across * kCols + half * kHalfCols, k);
     }
@@ -86,8 +90,8 @@ struct WeightGradient {
     Multiply(consumer, factors, (starts[expert + 1] - starts[expert]) / F::kDepth);
     if (!kIsFp32 && sink.accumulate) consumer.AddAddend();
 
-    const int inside = FirstRow(down % tiles_an_expert);
-    if (inside + consumer.warp() * kWarpRows >= outputs) return;
+    const int inside = Cooperative::FirstRow(down % tiles_an_expert);
+    if (inside + consumer.first_row() >= outputs) return;
     const int row = expert * outputs + inside;
     if constexpr (kIsFp32) {
       StoreFloats(consumer, row, across * kCols);
@@ -97,10 +101,10 @@ struct WeightGradient {
   }
 
   __device__ void StoreFloats(const Consumer<F>& consumer, int row, int col) const {
-    float* first = At<float>(sink.tensor, row + consumer.warp() * kWarpRows + Lane() / 4,
-                             col + Lane() % 4 * 2);
+    float* first =
+        At<float>(sink.tensor, row + consumer.first_row() + Lane() / 4, col + Lane() % 4 * 2);
 #pragma unroll
-    for (int pair = 0; pair < Sums::kCount / 2; ++pair) {
+    for (int pair = 0; pair < Sums<kCols>::kCount / 2; ++pair) {
       if (col + pair / 2 * 8 >= sink.tensor.cols) break;
       const Floats vector = consumer.Vector(pair / 4);
       const float2 sums = {vector[pair % 4 * 2], vector[pair % 4 * 2 + 1]};
@@ -130,13 +134,13 @@ void StartRouted(const Launch& launch, const ops::GroupedGemm& op) {
   const ops::Gemm& all = op.all;
   constexpr bool kIsForward = kRole == ops::GemmRole::kForward;
   WithFactors<kRole>(all, [&]<typename F>(F) {
-    Start(launch, RoutedGemm<F>{FactorMaps(all),
+    Start(launch, RoutedGemm<F>{FactorMaps(all, kRows),
                                 MapOf(all.out, kWarpRows),
                                 op.starts.as<int32_t>(),
                                 op.experts(),
                                 kIsForward ? static_cast<int>(all.out.cols) : 0,
                                 kIsForward ? 0 : static_cast<int>(all.left.depth()),
-                                {TilesDown(all.out.rows), TilesAcross(all.out)}});
+                                {Cooperative::TilesDown(all.out.rows), TilesAcross(all.out)}});
   });
 }
 
@@ -144,15 +148,15 @@ template <typename F, bool kIsFp32>
 void StartWeightGradient(const Launch& launch, const ops::GroupedGemm& op, int outputs) {
   const ops::Gemm& all = op.all;
   const Tensor halves = kIsFp32 ? Tensor{} : all.out;
-  Start(launch,
-        WeightGradient<F, kIsFp32>{FactorMaps(all),
-                                   MapOf(halves, kRows),
-                                   MapOf(halves, kWarpRows),
-                                   {all.out, static_cast<bool>(all.addend)},
-                                   op.starts.as<int32_t>(),
-                                   outputs,
-                                   TilesDown(outputs),
-                                   {op.experts() * TilesDown(outputs), TilesAcross(all.out)}});
+  Start(launch, WeightGradient<F, kIsFp32>{
+                    FactorMaps(all, kRows),
+                    MapOf(halves, kRows),
+                    MapOf(halves, kWarpRows),
+                    {all.out, static_cast<bool>(all.addend)},
+                    op.starts.as<int32_t>(),
+                    outputs,
+                    Cooperative::TilesDown(outputs),
+                    {op.experts() * Cooperative::TilesDown(outputs), TilesAcross(all.out)}});
 }
 
 }  // namespace

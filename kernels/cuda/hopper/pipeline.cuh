@@ -2,40 +2,51 @@
 
 #include <type_traits>
 
-#include "kernels/cuda/hopper/instructions.cuh"
+#include "kernels/cuda/hopper/wgmma.cuh"
 
-// The main loop of Hopper's GEMMs. A block stays on its multiprocessor and takes tiles of 128 x 256
-// in turn. One thread, the producer, keeps a ring of stages filled, and two warpgroups, the
+// The main loop of Hopper's GEMMs. A block stays on its multiprocessor and takes tiles of 256
+// columns in turn. One thread, the producer, keeps a ring of stages filled, and two warpgroups, the
 // consumers, multiply them. The two blocks of a cluster take tiles one above the other, so that
 // each can load half of the right factor for both.
 
 namespace octet::cuda::hopper {
 
-inline constexpr int kRows = 128;
 inline constexpr int kCols = 256;
 inline constexpr int kCluster = 2;
 inline constexpr int kHalfCols = kCols / kCluster;
 inline constexpr int kConsumerWarps = 8;
-inline constexpr int kWarpRows = kRows / kConsumerWarps;
-
-// The 16-bit values in a row of shared memory, and the bytes that one wgmma sums over.
-inline constexpr int kRowHalves = kRowBytes / 2;
-inline constexpr int kStepBytes = 32;
-inline constexpr int kStepHalves = kStepBytes / 2;
-// Transposed factors, and what an epilogue reads and writes, are in strips of kRowHalves columns.
 inline constexpr int kStrips = kCols / kRowHalves;
-inline constexpr int kSquareBytes = kRowHalves * kRowBytes;
-// A vector of the sums is a thread's share of 16 columns, as ldmatrix and stmatrix move them.
-inline constexpr int kVectors = Sums::kCount / kVector;
-inline constexpr int kStripVectors = kVectors / kStrips;
+inline constexpr int kVectors = Sums<kCols>::kVectors;
 
-inline constexpr int kStages = 4;
-inline constexpr int kLeftBytes = kRows * kRowBytes;
-inline constexpr int kStageBytes = kLeftBytes + kCols * kRowBytes;
-// Each warp has two buffers for its rows of a strip of the result.
-inline constexpr int kOutBytes = kWarpRows * kRowBytes;
-inline constexpr int kOutOffset = kStages * kStageBytes;
-inline constexpr int kBarriersOffset = kOutOffset + 2 * kConsumerWarps * kOutBytes;
+// How the consumers share the tiles, and what is in shared memory: the ring, then each warp's
+// buffers for its rows of a strip of the result and of the epilogue's inputs, then the barriers.
+template <bool kIsPingPong, int kOutStrips, int kInStrips = 0>
+struct Schedule {
+  // Each warpgroup has tiles of its own, and multiplies while the other is in its epilogue.
+  static constexpr bool kPingPong = kIsPingPong;
+  static constexpr int kRows = kPingPong ? kGroupRows : 2 * kGroupRows;
+  static constexpr int kTileWarps = kRows / kWarpRows;
+  static constexpr int kStages = 4;
+  static constexpr int kOutBuffers = kOutStrips;
+  static constexpr int kInBytes = kInStrips * kWarpStripBytes;
+
+  static constexpr int kLeftBytes = kRows * kRowBytes;
+  static constexpr int kStageBytes = kLeftBytes + kCols * kRowBytes;
+  static constexpr int kOutOffset = kStages * kStageBytes;
+  static constexpr int kInOffset = kOutOffset + kConsumerWarps * kOutBuffers * kWarpStripBytes;
+  static constexpr int kBarriersOffset = kInOffset + kConsumerWarps * kInBytes;
+  static constexpr int kInBarriersOffset = kBarriersOffset + 2 * kStages * sizeof(uint64_t);
+  static constexpr int kBytes = kInBarriersOffset + kConsumerWarps * sizeof(uint64_t);
+
+  static int TilesDown(int64_t rows) { return DivideUp(rows, kCluster * kRows); }
+  // Of this block's part of a cluster's tile.
+  __device__ static int FirstRow(int down) {
+    return (down * kCluster + blockIdx.x % kCluster) * kRows;
+  }
+};
+
+// Both warpgroups work on one tile, which loads the fewest bytes.
+using Cooperative = Schedule</*kIsPingPong=*/false, 2>;
 
 // The formats and layouts of a GEMM's factors. The right one is E4M3 if the left one is FP8.
 template <DType kLeftType, bool kIsLeftTransposed = false, bool kIsRightTransposed = false>
@@ -53,17 +64,21 @@ struct Factors {
 __device__ inline int BlockInCluster() { return blockIdx.x % kCluster; }
 
 // A place in the ring. The producer and the consumers go through the same sequence.
+template <typename S>
 struct Stage {
-  __device__ uint32_t left() const { return shared + count % kStages * kStageBytes; }
-  __device__ uint32_t right() const { return left() + kLeftBytes; }
-  __device__ Barrier full() const { return {shared + kBarriersOffset + count % kStages * 16}; }
+  __device__ uint32_t left() const { return shared + count % S::kStages * S::kStageBytes; }
+  __device__ uint32_t right() const { return left() + S::kLeftBytes; }
+  __device__ Barrier full() const {
+    return {shared + S::kBarriersOffset + count % S::kStages * 16};
+  }
   __device__ Barrier empty() const { return {full().address + 8}; }
-  __device__ int parity() const { return count / kStages % 2; }
+  __device__ int parity() const { return count / S::kStages % 2; }
 
   // These two load the terms from `k` on, for a tile that starts at this row or column.
   template <typename F>
   __device__ void LoadLeft(const CUtensorMap& map, int row, int k) const {
     if constexpr (F::kLeftTransposed) {
+      static_assert(!S::kPingPong);
       LoadTile(left(), map, k, row, full());
       LoadTile(left() + kSquareBytes, map, k, row + kRowHalves, full());
     } else {
@@ -90,66 +105,81 @@ struct Stage {
   uint32_t count;
 };
 
+template <typename S = Cooperative>
 class Producer {
  public:
   __device__ explicit Producer(uint32_t shared) : next_{shared, 0} {}
 
-  __device__ Stage Acquire(int bytes = kStageBytes) {
-    const Stage stage = {next_.shared, next_.count++};
+  __device__ Stage<S> Acquire(int bytes = S::kStageBytes) {
+    const Stage<S> stage = {next_.shared, next_.count++};
     stage.empty().Wait(stage.parity() ^ 1);
     stage.full().Expect(bytes);
     return stage;
   }
 
-  // Two strips of a 16-bit matrix, for Consumer::StripVector.
-  __device__ void LoadStrips(const CUtensorMap& map, int row, int first_col, int second_col) {
-    const Stage stage = Acquire(2 * kLeftBytes);
-    LoadTile(stage.left(), map, row, first_col, stage.full());
-    LoadTile(stage.left() + kLeftBytes, map, row, second_col, stage.full());
-  }
-
+  // Each stage has two of its strips.
   __device__ void LoadAddend(const CUtensorMap& map, int row, int col) {
-    for (int first = col; first < col + kCols; first += 2 * kRowHalves)
-      LoadStrips(map, row, first, first + kRowHalves);
+    for (int first = col; first < col + kCols; first += 2 * kRowHalves) {
+      const Stage<S> stage = Acquire(2 * S::kLeftBytes);
+      LoadTile(stage.left(), map, row, first, stage.full());
+      LoadTile(stage.right(), map, row, first + kRowHalves, stage.full());
+    }
   }
 
  private:
-  Stage next_;
+  Stage<S> next_;
 };
 
 // One warp's part in a tile.
-template <typename F>
+template <typename F, typename S = Cooperative>
 class Consumer {
  public:
   using Half = typename F::Half;
 
-  __device__ Consumer(uint32_t shared, int warp) : next_{shared, 0}, warp_(warp) {}
+  __device__ Consumer(uint32_t shared, int warp) : next_{shared, 0}, warp_(warp) {
+    if (S::kPingPong && warpgroup() == 1) WarpgroupPair{0}.Arrive();
+  }
 
+  __device__ int warpgroup() const { return warp_ / 4; }
+  // Within the tile.
+  __device__ int first_row() const { return warp_ % S::kTileWarps * kWarpRows; }
   __device__ int warp() const { return warp_; }
   __device__ uint32_t out_buffer(int warp) const {
-    return next_.shared + kOutOffset + 2 * warp * kOutBytes;
+    return next_.shared + S::kOutOffset + warp * S::kOutBuffers * kWarpStripBytes;
   }
 
-  __device__ Stage Take() {
-    const Stage stage = {next_.shared, next_.count++};
-    stage.full().Wait(stage.parity());
-    return stage;
+  // In ping-pong, each tile's stages are either passed over or taken in this warpgroup's turn.
+  __device__ void Skip(int stages) { next_.count += stages; }
+  __device__ void AwaitTurn(int stages) {
+    WarpgroupPair{warpgroup()}.Sync();
+    end_of_turn_ = next_.count + stages;
   }
 
-  // Of a stage whose strips this warp has read.
-  __device__ void ReleaseStrips() const {
+  // Starts to load the warp's rows of two strips, once it has read the last two.
+  __device__ void LoadInputs(const CUtensorMap& map, int row, int col, int second_col) const {
     FenceForTma();
     __syncwarp();
-    Release(1);
+    if (Lane() != 0) return;
+    in_barrier().Expect(S::kInBytes);
+    LoadTile(in_buffer(), map, row + first_row(), col, in_barrier());
+    LoadTile(in_buffer() + kWarpStripBytes, map, row + first_row(), second_col, in_barrier());
+  }
+  __device__ void TakeInputs(Packed<Half> (&strips)[2][kStripVectors]) {
+    in_barrier().Wait(inputs_++ % 2);
+#pragma unroll
+    for (int i = 0; i < kStripVectors; ++i) {
+      strips[0][i] = LoadVector<Half>(in_buffer(), i);
+      strips[1][i] = LoadVector<Half>(in_buffer() + kWarpStripBytes, i);
+    }
   }
 
   // Starts the sums anew.
   __device__ void Multiply(int stages) {
 #pragma unroll
-    for (int i = 0; i < Sums::kCount; ++i) sums_.values[i] = 0;
+    for (int i = 0; i < sums_.kCount; ++i) sums_.values[i] = 0;
 #pragma unroll 1
     for (int i = 0; i < stages; ++i) {
-      const Stage stage = Take();
+      const Stage<S> stage = Take();
       sums_.Begin();
 #pragma unroll
       for (int step = 0; step < kRowBytes / kStepBytes; ++step) Step<F>(stage, step);
@@ -186,7 +216,7 @@ class Consumer {
 
   // Adds the product of one stage that has 16-bit factors, the right one transposed.
   __device__ void MultiplyHalves(int depth) {
-    const Stage stage = Take();
+    const Stage<S> stage = Take();
 #pragma unroll 1
     for (int step = 0; step * kStepHalves < depth; ++step) {
       sums_.Begin();
@@ -200,44 +230,36 @@ class Consumer {
   __device__ void Scale(float factor) {
     if (factor == 1) return;
 #pragma unroll
-    for (int i = 0; i < Sums::kCount; ++i) sums_.values[i] *= factor;
+    for (int i = 0; i < sums_.kCount; ++i) sums_.values[i] *= factor;
   }
 
-  __device__ Floats Vector(int index) const {
-    Floats values;
-#pragma unroll
-    for (int j = 0; j < kVector; ++j) values[j] = sums_.values[index * kVector + j];
-    return values;
-  }
-
-  // A vector of one of the two strips in a stage.
-  __device__ Floats StripVector(const Stage& stage, int strip, int vector) const {
-    const uint4 pairs =
-        LoadMatrices(stage.left() + strip * kLeftBytes + warp_ * kOutBytes + OffsetOf(vector));
-    return Packed<Half>{pairs.x, pairs.y, pairs.z, pairs.w}.Unpack();
-  }
+  __device__ Floats Vector(int index) const { return sums_.Vector(index); }
 
   __device__ void AddAddend() {
 #pragma unroll
     for (int first = 0; first < kVectors; first += 2 * kStripVectors) {
-      const Stage stage = Take();
+      const uint32_t own = Take().left() + first_row() * kRowBytes;
 #pragma unroll
-      for (int i = 0; i < 2 * kStripVectors; ++i)
-        Add(first + i, StripVector(stage, i / kStripVectors, i % kStripVectors));
-      ReleaseStrips();
+      for (int i = 0; i < 2 * kStripVectors; ++i) {
+        Add(first + i,
+            LoadVector<Half>(own + i / kStripVectors * S::kLeftBytes, i % kStripVectors).Unpack());
+      }
+      FenceForTma();
+      __syncwarp();
+      Release(1);
     }
   }
 
   // Stores the warp's rows of a tile 128 bytes wide, which fill(buffer) writes.
   template <typename Fill>
   __device__ void StoreBytes(const CUtensorMap& out, int row, int col, Fill fill) {
-    const uint32_t buffer = out_buffer(warp_) + stores_++ % 2 * kOutBytes;
-    AwaitStores<1>();
+    const uint32_t buffer = out_buffer(warp_) + stores_++ % S::kOutBuffers * kWarpStripBytes;
+    AwaitStores<S::kOutBuffers - 1>();
     __syncwarp();
     fill(buffer);
     FenceForTma();
     __syncwarp();
-    if (Lane() == 0) StoreTile(buffer, out, row + warp_ * kWarpRows, col);
+    if (Lane() == 0) StoreTile(buffer, out, row + first_row(), col);
   }
 
   // Stores vector(0), vector(1) and so on as a strip.
@@ -245,10 +267,7 @@ class Consumer {
   __device__ void StoreStrip(const CUtensorMap& out, int row, int col, Vectors vector) {
     StoreBytes(out, row, col, [&](uint32_t buffer) {
 #pragma unroll
-      for (int i = 0; i < kStripVectors; ++i) {
-        const auto [pairs] = Packed<Half>::From(vector(i));
-        StoreMatrices(buffer + OffsetOf(i), {pairs[0], pairs[1], pairs[2], pairs[3]});
-      }
+      for (int i = 0; i < kStripVectors; ++i) StoreVector(buffer, i, Packed<Half>::From(vector(i)));
     });
   }
 
@@ -262,19 +281,31 @@ class Consumer {
   }
 
  private:
+  __device__ uint32_t in_buffer() const {
+    return next_.shared + S::kInOffset + warp_ * S::kInBytes;
+  }
+  __device__ Barrier in_barrier() const {
+    return {next_.shared + S::kInBarriersOffset + warp_ * 8};
+  }
+
+  __device__ Stage<S> Take() {
+    const Stage<S> stage = {next_.shared, next_.count++};
+    stage.full().Wait(stage.parity());
+    if (S::kPingPong && next_.count == end_of_turn_) WarpgroupPair{1 - warpgroup()}.Arrive();
+    return stage;
+  }
+
   __device__ void Release(int stages_ago) const {
-    if (Lane() < kCluster) Stage{next_.shared, next_.count - stages_ago}.empty().ArriveIn(Lane());
+    if (Lane() < kCluster)
+      Stage<S>{next_.shared, next_.count - stages_ago}.empty().ArriveIn(Lane());
   }
 
   template <typename Of>
-  __device__ void Step(const Stage& stage, int step) {
-    const auto descriptor = [step](uint32_t address, bool transposed) {
-      return transposed ? Descriptor(address, kSquareBytes) + step * kStepHalves * kRowBytes / 16
-                        : Descriptor(address) + step * kStepBytes / 16;
-    };
+  __device__ void Step(const Stage<S>& stage, int step) {
     sums_.Multiply<Of::kLeft, Of::kLeftTransposed, Of::kRightTransposed>(
-        descriptor(stage.left() + warp_ / 4 * kSquareBytes, Of::kLeftTransposed),
-        descriptor(stage.right(), Of::kRightTransposed));
+        Descriptor(stage.left() + warp_ % S::kTileWarps / 4 * kSquareBytes, Of::kLeftTransposed,
+                   step),
+        Descriptor(stage.right(), Of::kRightTransposed, step));
   }
 
   __device__ void Add(int index, const Floats& values) {
@@ -282,15 +313,12 @@ class Consumer {
     for (int j = 0; j < kVector; ++j) sums_.values[index * kVector + j] += values[j];
   }
 
-  // Of this lane's row of a vector, among the warp's rows of a strip.
-  __device__ static uint32_t OffsetOf(int vector) {
-    return SwizzledOffset(Lane() % kWarpRows, 2 * vector + Lane() / kWarpRows);
-  }
-
-  Stage next_;
+  Stage<S> next_;
   int warp_;
   uint32_t stores_ = 0;
-  Sums sums_;
+  uint32_t inputs_ = 0;
+  uint32_t end_of_turn_ = 0;
+  Sums<kCols> sums_;
 };
 
 }  // namespace octet::cuda::hopper
