@@ -74,14 +74,14 @@ CardRates RatesOf(const DeviceInfo& device) {
 // The other rates are taken to go with that one as they do on that core, which also has to move the
 // messages, and to keep step with the slowest rank.
 CardRates CpuRates(double flops) {
-  return {.half_flops = 0.78 * flops,
-          .fp8_flops = 0.78 * flops,
+  return {.half_flops = 0.86 * flops,
+          .fp8_flops = 0.86 * flops,
           .attention_flops = 0.35 * flops,
           .memory_bytes = 0.1 * flops,
           .host_link_bytes = 0.1 * flops,
           .peer_link_bytes = 0.4e9,
           .transfer_overhead = 200e-6,
-          .overlap = 0.25};
+          .overlap = 0.5};
 }
 
 double PeakFlops(const DeviceInfo& device) {

@@ -19,7 +19,7 @@ struct CardRates {
   // In seconds: what an op takes for starting and draining, and a transfer however small it is.
   double op_overhead = 6.5e-6;
   double transfer_overhead = 20e-6;
-  // How much of a computation's time a transfer beside it saves.
+  // The share that is saved of the time in which a computation and a transfer run side by side.
   double overlap = 1;
 };
 

@@ -20,6 +20,10 @@ constexpr int64_t kTokenStride = 1024;
 constexpr int64_t kMostSamples = 1024;
 // The gain in speed that is worth all of a card's memory.
 constexpr double kPriceOfMemory = 0.03;
+// Steps of a fixed number of samples differ in length. A long one has so many times the tokens of a
+// typical one, and splitting those costs a job this share of its time.
+constexpr double kLongStep = 1.25;
+constexpr double kPriceOfSplitSteps = 0.01;
 // Transposed weights only save a little time, so they leave this much for other programs.
 constexpr int64_t kLeftFreeBytes = int64_t{256} << 20;
 
@@ -31,7 +35,9 @@ int MostSamples(const Workload& workload, int64_t tokens) {
 }
 
 double PriceOf(const Candidate& candidate) {
-  return candidate.layout.prediction.seconds * (1 + kPriceOfMemory * candidate.memory_share);
+  return candidate.layout.prediction.seconds *
+         (1 + kPriceOfMemory * candidate.memory_share +
+          (candidate.splits_long_steps ? kPriceOfSplitSteps : 0));
 }
 
 // The most that `take` takes of each kind for any stage.
@@ -106,12 +112,19 @@ int64_t Search::SmallestTokens() const {
 const std::vector<Search::Size>& Search::Sizes() {
   if (!sizes_.empty()) return sizes_;
   const int64_t largest = LargestTokens();
+  const int64_t step = StepShapeOf(request_.workload.dataset, request_.workload.samples).tokens;
+  const double long_step = std::min<double>(kLongStep * step, request_.workload.max_step_tokens) *
+                           parallelism_.ranks() / ranks();
   for (int64_t tokens = SmallestTokens();;
        tokens = std::min(largest, RoundUp(tokens + 1, kTokenStride * parallelism_.context))) {
     const int64_t count = MicroBatchCount(request_, Plain({}, {}, {}, tokens));
+    const Size size = {tokens, count,
+                       request_.backend.device().is_gpu() && count == 1 &&
+                           tokens < std::min<double>(long_step, largest)};
     // The largest stays, because later steps may be longer than this one.
-    if (sizes_.empty() || count < sizes_.back().micro_batches || tokens == largest)
-      sizes_.push_back({tokens, count});
+    if (sizes_.empty() || count < sizes_.back().micro_batches ||
+        (sizes_.back().splits_long_steps && !size.splits_long_steps) || tokens == largest)
+      sizes_.push_back(size);
     if (tokens == largest) return sizes_;
   }
 }
@@ -284,9 +297,12 @@ Candidate Search::Judge(Layout layout, const Size& size, const Bytes& others) {
   const std::vector<Stage>& stages = Compiled(layout);
   layout.prediction = cost_.Predict(stages, layout, size.micro_batches);
   return {
-      layout, size.micro_batches, memory_share,
+      layout,
+      size.micro_batches,
+      memory_share,
       AccumulationError(layout.precision.gradients, size.micro_batches) > kMostAccumulationError,
-      CrossingsBetweenNodes(layout.sharding, stages.front().sets.front().mesh, size.micro_batches)};
+      CrossingsBetweenNodes(layout.sharding, stages.front().sets.front().mesh, size.micro_batches),
+      size.splits_long_steps};
 }
 
 // While a pass waits for copies, recomputing another layer takes no time.

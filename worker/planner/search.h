@@ -20,6 +20,8 @@ struct Candidate {
   double memory_share = 0;
   bool loses_gradient = false;
   int64_t crossings = 0;
+  // Its micro-batch holds a typical step, but not a somewhat longer one.
+  bool splits_long_steps = false;
 };
 
 // Goes through the micro-batches, recompute and offload that a spec allows, for one split of the
@@ -40,6 +42,7 @@ class Search {
   struct Size {
     int64_t tokens = 0;
     int64_t micro_batches = 0;
+    bool splits_long_steps = false;
   };
 
   int ranks() const { return request_.fleet.mesh.ranks(); }

@@ -79,8 +79,10 @@ double StageCost::UpdateSeconds(const Layout& layout) const {
   const double weight = SizeOf(precision.weights);
   const double gradient = SizeOf(precision.gradients);
   const double moments = 2.0 * SizeOf(precision.moments);
-  // FP8 measures the weights before it casts them.
-  const double cast_reads = precision.fp8 ? 2 : precision.weights == precision.activations ? 0 : 1;
+  const bool is_cast = precision.fp8 || precision.weights != precision.activations;
+  // The ranks that share an FP8 weight measure it in a pass of its own, to agree on its scale.
+  const bool is_measured = precision.fp8 && layout.mesh.Shards(layout.sharding.optimizer) > 1;
+  const double cast_reads = is_measured ? 2 : is_cast ? 1 : 0;
   const double device =
       2 * (weight + gradient + moments) + cast_reads * weight + (cast_reads > 0 ? 2 : 0);
   double link = layout.offload.optimizer ? moments : 0;
@@ -103,6 +105,15 @@ double StageCost::RateBetweenNodes(int senders) const {
   const double rate = request_.fleet.LinkBytesPerSecond() / senders;
   // A CPU rank also copies each byte itself, as it does inside a node.
   return request_.fleet.cpu_rates ? 1 / (1 / rate + 1 / rates_.peer_link_bytes) : rate;
+}
+
+double StageCost::UnhiddenSeconds(double transfer, double computation) const {
+  // A CPU rank copies what it sends and what it receives, and computes only in between.
+  const double copying =
+      request_.fleet.cpu_rates
+          ? 2 * RateBetweenNodes(request_.fleet.mesh.host_ranks) / rates_.peer_link_bytes
+          : 0;
+  return transfer - rates_.overlap * std::min(computation, std::max(0.0, 1 - copying) * transfer);
 }
 
 double StageCost::TransferSeconds(const Work& work, int64_t micro_batches) const {
@@ -206,13 +217,13 @@ StageCost::Seconds StageCost::Of(std::span<const Programs> chunks, const Layout&
                (weights_in + gradients_in) / TwoWayRate() + activations);
   const auto [each, once] = SecondsOfSharding(layout);
   // The links are busy while a pass waits for them.
-  const double overlap = rates_.overlap * (1 - waiting / (forward + backward));
-  const double beyond = std::max(0.0, micro_batches * each - overlap * (forward + backward));
+  const double idle = 1 - waiting / (forward + backward);
+  const double beyond = UnhiddenSeconds(micro_batches * each, idle * (forward + backward));
   // What is sent once overlaps only with the last backward pass, and new weights with the next
   // forward pass.
   const bool gathers_weights = layout.sharding.weights != layout.sharding.optimizer;
-  const double hiding = overlap * (backward + (gathers_weights ? forward : 0)) / micro_batches;
-  const double late = std::max(0.0, once - std::max(0.0, hiding - each));
+  const double hiding = idle * (backward + (gathers_weights ? forward : 0)) / micro_batches;
+  const double late = UnhiddenSeconds(once, std::max(0.0, hiding - each));
 
   const double transposed =
       precision.fp8 && !Dequantizes(precision)

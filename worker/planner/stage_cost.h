@@ -36,6 +36,8 @@ class StageCost {
   double LinkRate(Dimension dimension) const;
   double overlap() const { return rates_.overlap; }
   double SecondsOf(const Work& work, const StepShape& step, int64_t micro_batches) const;
+  // What a transfer adds to a computation beside it. Both are in seconds.
+  double UnhiddenSeconds(double transfer, double computation) const;
   // Without what runs beside them.
   double TransferSeconds(const Work& work, int64_t micro_batches) const;
 

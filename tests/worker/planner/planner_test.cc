@@ -31,7 +31,8 @@ ModelConfig Model(int64_t hidden, int64_t mlp, int layers, int head_dim = 128) {
 // For steps of `count` samples of 2,048 tokens, on a host with 128 GiB. `settings` is a JobSpec.
 absl::StatusOr<Layout> Plan(const ModelConfig& config, const DeviceInfo& device,
                             const std::string& settings = "", int count = 32,
-                            const DeviceMesh& mesh = {}, bool has_begun = false) {
+                            const DeviceMesh& mesh = {}, bool has_begun = false,
+                            int longest = 2048) {
   v1::JobSpec spec;
   EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(settings, &spec));
   spec = WithDefaults(spec);
@@ -49,7 +50,7 @@ absl::StatusOr<Layout> Plan(const ModelConfig& config, const DeviceInfo& device,
           .value();
   const PlanRequest request = {config,
                                graph,
-                               {dataset, samples, count * 2048, count, 2048},
+                               {dataset, samples, count * longest, count, longest},
                                backend,
                                {.mesh = mesh,
                                 .host_free_bytes = 128 * kGiB,
@@ -284,6 +285,14 @@ TEST(Planner, AutoTakesEightBitMomentsOnlyWhenNothingElseFits) {
             DType::kSquare8);
   EXPECT_EQ(Plan(model, kH100, "memory { limit: '46GiB' }").value().precision.moments,
             DType::kBF16);
+}
+
+TEST(Planner, AMicroBatchThatHoldsAWholeStepLeavesRoomForLongerOnes) {
+  const auto tokens = [](int longest) {
+    return Plan(Model(2048, 8192, 16), kH100, "", 4, {}, false, longest).value().tokens;
+  };
+  EXPECT_EQ(tokens(2048), 4 * 2048);
+  EXPECT_EQ(tokens(8192), 4 * 2048 * 5 / 4);
 }
 
 TEST(Planner, AutoDoesNotSumHundredsOfMicroBatchesInBf16) {
