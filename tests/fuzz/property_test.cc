@@ -65,6 +65,7 @@ TEST(DamagedInput, IsSoundOrRefusedAsADataSetsListing) { CheckMutants(Listings()
 TEST(DamagedInput, IsSoundOrRefusedAsMetrics) { CheckMutants(Metrics()); }
 TEST(DamagedInput, IsSoundOrRefusedAsAManifest) { CheckMutants(Manifests()); }
 TEST(DamagedInput, IsSoundOrRefusedAsSafetensors) { CheckMutants(Safetensors()); }
+TEST(DamagedInput, IsSoundOrRefusedAsAWeightIndex) { CheckMutants(WeightIndices()); }
 TEST(DamagedInput, IsSoundOrRefusedAsASpec) { CheckMutants(Spec()); }
 TEST(DamagedInput, IsSoundOrRefusedAsATemplate) { CheckMutants(Templates()); }
 TEST(DamagedInput, IsSoundOrRefusedAsATokenFile) { CheckMutants(TokenFiles()); }

@@ -36,6 +36,7 @@ Target TokenizerConfigs();
 Target Tokenizers();
 Target Turns();
 Target Users();
+Target WeightIndices();
 
 // Whether a target's result is a finding: any error that does not blame the input.
 inline bool IsFinding(const absl::Status& status) { return !status.ok() && !IsInputError(status); }

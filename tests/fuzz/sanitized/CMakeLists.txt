@@ -44,6 +44,8 @@ parsers(token_file_parser tests/fuzz/token_files.cc common/content_hash.cc
         worker/data/file_watch.cc worker/data/formats/binary_tokens.cc)
 parsers(tokenizer_parser tests/fuzz/tokenizers.cc common/json_object.cc worker/tokenizer/*.cc)
 parsers(users_parser tests/fuzz/users.cc common/rpc/token.cc server/users_file.cc)
+parsers(weight_index_parser tests/fuzz/weight_indices.cc common/json_object.cc
+        worker/checkpoint/weight_index.cc)
 
 # messages(LIBRARY NAME...): adds the C++ of each octet/v1/NAME.proto to the library.
 function(messages library)
@@ -91,3 +93,4 @@ fuzzer(tokenizer Tokenizers tokenizer_parser)
 fuzzer(tokenizer_configs TokenizerConfigs row_parser)
 fuzzer(turns Turns row_parser)
 fuzzer(users Users users_parser)
+fuzzer(weight_index WeightIndices weight_index_parser)
