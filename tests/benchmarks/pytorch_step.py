@@ -33,8 +33,10 @@ class Peer:
         kinds = getattr(config, "layer_types", None) or []
         self.has_linear_attention = "linear_attention" in kinds
         if self.has_linear_attention:
-            # transformers would hide an error here, and use slow code of its own.
-            importlib.import_module("fla.ops.gated_delta_rule")
+            # Under torch.compile, transformers takes slow code of its own although it has this.
+            kernels = importlib.import_module("fla.ops.gated_delta_rule")
+            family: Any = importlib.import_module("transformers.models.qwen3_5.modeling_qwen3_5")
+            family.torch_chunk_gated_delta_rule = kernels.chunk_gated_delta_rule
         self.is_masked_lm = config.model_type == "bert"
         options = {"dtype": torch.bfloat16, "attn_implementation": "sdpa"}
         if hasattr(config, "num_experts_per_tok"):
@@ -90,7 +92,7 @@ class Peer:
             self.step(1, samples, length)
         kernels = " ".join(event.key for event in profile.key_averages())
         if not all(f"chunk_gated_delta_rule_{way}_kernel" in kernels for way in ("fwd", "bwd")):
-            sys.exit(f"flash-linear-attention's kernels are not among these: {kernels}")
+            sys.exit("the profile shows none of flash-linear-attention's kernels")
 
 
 def main() -> None:

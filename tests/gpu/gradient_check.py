@@ -62,7 +62,9 @@ def train_split(job: Path, split: str, args: argparse.Namespace, folder: Path) -
     if args.device == "cpu":
         subprocess.run(command, check=True)
     else:
-        plan = subprocess.check_output([args.octet, "plan", *job_with, "--gpu=h100-80gb", "--json"])
+        plan = subprocess.check_output(
+            [args.octet, "plan", *job_with, f"--gpu={args.gpu}", "--json"]
+        )
         run_within_plan(command, int(json.loads(plan)["device_bytes"]))
     return folder / "checkpoints/step-2"
 
@@ -142,6 +144,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--split", nargs="+", default=[""], help="settings of `sharding`")
     parser.add_argument("--ranks", type=int, default=2, help="for --split")
     parser.add_argument("--octet", type=Path, default=Path("build/bin/octet"), help="for --split")
+    parser.add_argument("--gpu", default="h100-80gb", help="for --split, as `octet plan` takes it")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--tokens", type=int, default=4003, help="roughly, over all samples")
     parser.add_argument("--micro-batch-tokens", type=int, help="Octet's; default: the whole step")
