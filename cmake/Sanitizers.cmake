@@ -24,6 +24,10 @@ function(octet_instrument folder)
     endif()
     get_target_property(options ${target} COMPILE_OPTIONS)
     target_compile_options(${target} PRIVATE -fsanitize=${sanitizers} -fno-sanitize-recover=all -g1)
+    # Under this macro, protobuf's map fields have another layout than in the system's library.
+    if(OCTET_SANITIZE STREQUAL "thread")
+      target_compile_options(${target} PRIVATE -U__SANITIZE_THREAD__)
+    endif()
     # Optimising instrumented code takes longer than it saves, but for the hot loops.
     if(options MATCHES "-O3")
       target_compile_options(${target} PRIVATE -O2)
