@@ -8,8 +8,7 @@
 namespace octet::cpu {
 namespace {
 
-void AddSum(const ops::AddSum& op) {
-  const Tensor& tensor = op.tensor;
+void AddTerms(const ops::AddSum& op, const Tensor& tensor) {
   std::vector<double> partials(DivideUp(tensor.size(), kRunValues));
   ForEachRun(tensor, [&](int64_t begin, int64_t count) {
     const Floats run = Floats::Read(tensor.Values(begin, count));
@@ -24,6 +23,10 @@ void AddSum(const ops::AddSum& op) {
     partials[begin / kRunValues] = sum;
   });
   *op.total = std::accumulate(partials.begin(), partials.end(), *op.total);
+}
+
+void AddSum(const ops::AddSum& op) {
+  for (const Tensor& tensor : op.tensors) AddTerms(op, tensor);
 }
 
 const bool kRegistered = Kernels::Register(AddSum);

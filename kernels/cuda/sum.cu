@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <type_traits>
+#include <span>
 
 #include "kernels/cuda/blocks.cuh"
 #include "kernels/ops/sum.h"
@@ -34,30 +34,45 @@ __global__ void __launch_bounds__(kThreads)
   *target = sum;
 }
 
-// `T` is void for a tensor with scales.
-template <typename T>
-__global__ void __launch_bounds__(kThreads)
-    PartialSumKernel(const Tensor tensor, bool squares, double* partials) {
-  const int64_t count = tensor.size();
+// As many as a kernel's arguments can hold. Most are so small that a launch would take longer.
+struct Batch {
+  static constexpr int kMost = 64;
+
+  Tensor tensors[kMost];
+  int count = 0;
+};
+
+__global__ void __launch_bounds__(kThreads, 4)
+    PartialSumKernel(const __grid_constant__ Batch batch, bool squares, double* partials) {
   __shared__ double shared[kWarp];
   const auto term = [squares](float value) { return squares ? value * value : value; };
-  const int64_t whole = count / kVector * kVector;
   double sum = 0;
+  for (int index = 0; index < batch.count; ++index) {
+    const Tensor& tensor = batch.tensors[index];
+    // Each starts in another block, so that none gets all the small ones.
+    const int64_t thread = (blockIdx.x + index) % gridDim.x * kThreads + threadIdx.x;
+    const int64_t whole = tensor.size() / kVector * kVector;
+    const auto add = [&](auto load) {
 #pragma unroll 4
-  for (int64_t i = ThreadInGrid() * kVector; i < whole; i += gridDim.x * kThreads * kVector) {
-    Floats vector;
-    if constexpr (std::is_void_v<T>) {
-      vector = LoadStored(tensor, i);
-    } else {
-      vector = Load(tensor.as<T>() + i).Unpack();
-    }
-    float run = 0;
+      for (int64_t i = thread * kVector; i < whole; i += gridDim.x * kThreads * kVector) {
+        const Floats vector = load(i);
+        float run = 0;
 #pragma unroll
-    for (int j = 0; j < kVector; ++j) run += term(vector[j]);
-    sum += run;
-  }
-  if constexpr (!std::is_void_v<T>) {
-    if (whole + ThreadInGrid() < count) sum += term(tensor.as<T>()[whole + ThreadInGrid()]);
+        for (int j = 0; j < kVector; ++j) run += term(vector[j]);
+        sum += run;
+      }
+    };
+    const auto add_plain = [&](const auto* values) {
+      add([&](int64_t i) { return Load(values + i).Unpack(); });
+      if (whole + thread < tensor.size()) sum += term(values[whole + thread]);
+    };
+    if (tensor.scales != nullptr) {
+      add([&](int64_t i) { return LoadStored(tensor, i); });
+    } else if (tensor.dtype == DType::kF32) {
+      add_plain(tensor.as<float>());
+    } else {
+      add_plain(tensor.as<Bf16>());
+    }
   }
   sum = BlockSum(sum, shared);
   if (threadIdx.x == 0) partials[blockIdx.x] = sum;
@@ -71,18 +86,19 @@ __global__ void __launch_bounds__(kMostPartials)
 }
 
 void AddSum(const Launch& launch, const ops::AddSum& op) {
-  const Tensor& tensor = op.tensor;
   auto* partials = static_cast<double*>(launch.scratch);
-  const int blocks = std::min<int64_t>(kMostPartials, BlocksFor(DivideUp(tensor.size(), kVector)));
-  const bool squares = op.summand == ops::Summand::kSquares;
-  if (tensor.scales != nullptr) {
-    PartialSumKernel<void><<<blocks, kThreads, 0, launch.stream>>>(tensor, squares, partials);
-  } else {
-    WithType(tensor, [&]<typename T>(T) {
-      PartialSumKernel<T><<<blocks, kThreads, 0, launch.stream>>>(tensor, squares, partials);
-    });
+  for (std::span rest = op.tensors; !rest.empty();) {
+    Batch batch = {.count = std::min<int>(Batch::kMost, rest.size())};
+    std::copy_n(rest.begin(), batch.count, batch.tensors);
+    rest = rest.subspan(batch.count);
+    const int64_t largest = std::ranges::max(batch.tensors, {}, &Tensor::size).size();
+    // All run at once.
+    const int blocks = std::min<int64_t>(
+        {4 * launch.multiprocessors, kMostPartials, BlocksFor(DivideUp(largest, kVector))});
+    PartialSumKernel<<<blocks, kThreads, 0, launch.stream>>>(
+        batch, op.summand == ops::Summand::kSquares, partials);
+    TotalKernel<<<1, kMostPartials, 0, launch.stream>>>(partials, blocks, op.total);
   }
-  TotalKernel<<<1, kMostPartials, 0, launch.stream>>>(partials, blocks, op.total);
 }
 
 const bool kRegistered = Kernels::Register(AddSum);

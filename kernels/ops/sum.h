@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "kernels/ops/op.h"
 
 namespace octet::ops {
@@ -8,7 +10,7 @@ enum class Summand : uint8_t { kValues, kSquares };
 
 // Adds to `total`, which is in the back end's memory, in a fixed order.
 struct AddSum {
-  Tensor tensor;
+  std::vector<Tensor> tensors;
   Summand summand = Summand::kValues;
   double* total = nullptr;
 

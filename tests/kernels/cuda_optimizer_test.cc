@@ -19,11 +19,22 @@ TEST_F(CudaOps, Sums) {
       for (const ops::Summand summand : {ops::Summand::kValues, ops::Summand::kSquares}) {
         double* total = side.Copy(10.0);
         for (const DType dtype : {kF32, kBF16}) {
-          side.backend.Run(ops::AddSum{side.Normal(dtype, 1, count, 1, 1), summand, total});
+          side.backend.Run(ops::AddSum{{side.Normal(dtype, 1, count, 1, 1)}, summand, total});
         }
         side.ExpectNumber("total", side.Fetch(total), 1e-6);
       }
     }
+  });
+}
+
+TEST_F(CudaOps, ASumOverMoreTensorsThanOneKernelTakes) {
+  ExpectTwins([](Side& side) {
+    side.Prepare({.rows = 1, .samples = 1, .sample_length = 1});
+    ops::AddSum op = {{}, ops::Summand::kSquares, side.Copy(0.0)};
+    for (int i = 0; i < 150; ++i)
+      op.tensors.push_back(side.Normal(i % 3 == 0 ? kBF16 : kF32, 1, 1 + i * i % 5003));
+    side.backend.Run(op);
+    side.ExpectNumber("total", side.Fetch(op.total), 1e-6);
   });
 }
 
@@ -101,7 +112,7 @@ TEST_F(CudaOps, AdamWAndSumsInFormatsWithScales) {
       side.backend.Run(ops::AddStored{side.Normal(kF32, 1, kCount), args.gradient, true, 4});
       side.Expect("sum", args.gradient);
       double* total = side.Copy(0.0);
-      side.backend.Run(ops::AddSum{args.gradient, ops::Summand::kSquares, total});
+      side.backend.Run(ops::AddSum{{args.gradient}, ops::Summand::kSquares, total});
       side.ExpectNumber("squares", side.Fetch(total));
       side.backend.Run(args);
       side.Expect("weight", args.weight);

@@ -180,12 +180,12 @@ void Engine::BeginStep(int64_t terms, int64_t divisor) {
 
 absl::StatusOr<CombinedStatistics> Engine::CollectStatistics() {
   OCTET_RETURN_IF_ERROR(runner_.OffloadStatus());
+  ops::AddSum squares = {{}, ops::Summand::kSquares, &workspace_.sums()->squared_gradient};
   for (ParameterId id = 0; id < std::ssize(graph_.parameters.all); ++id) {
     const Tensor unique = state_.GradientOf(id, /*unique=*/true).values;
-    if (unique.size() > 0)
-      backend_.Run(
-          ops::AddSum{unique, ops::Summand::kSquares, &workspace_.sums()->squared_gradient});
+    if (unique.size() > 0) squares.tensors.push_back(unique);
   }
+  backend_.Run(squares);
   StepStatistics statistics = {step_->totals};
   OCTET_RETURN_IF_ERROR(AddSums(statistics.totals));
   for (const auto& [role, scales] : ScalesByRole()) {

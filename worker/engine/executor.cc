@@ -135,8 +135,8 @@ void Executor::Evaluate() {
   Replay(program, plans().evaluation, 0, program.forward_ops, 1);
   if (!program.list.ends_in_loss) return;
   const Binder binder(*this, program.list, plans().evaluation, 1);
-  backend_.Run(ops::AddSum{binder.Activation(HeadResultsOf(program.list.nodes.back()).hits.symbol),
-                           ops::Summand::kValues, &workspace_.sums()->hits});
+  const Tensor hits = binder.Activation(HeadResultsOf(program.list.nodes.back()).hits.symbol);
+  backend_.Run(ops::AddSum{{hits}, ops::Summand::kValues, &workspace_.sums()->hits});
 }
 
 Tensor Executor::NextLogits(std::span<const int32_t> tokens) {

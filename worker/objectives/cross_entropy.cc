@@ -75,7 +75,7 @@ struct LinearCrossEntropy {
         fp8 ? fp8.Start(backend, weight, loss.scale * loss.largest_weight) : Operand{weight};
     for (int64_t first = 0; first < rows; first += most)
       RunChunk(backend, factor, first, std::min(most, rows - first));
-    if (adds_to_loss) backend.Run(ops::AddSum{losses, ops::Summand::kValues, loss.sum});
+    if (adds_to_loss) backend.Run(ops::AddSum{{losses}, ops::Summand::kValues, loss.sum});
   }
 
   // `factor` is the weight as its GEMMs read it.
