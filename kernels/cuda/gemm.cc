@@ -80,6 +80,18 @@ std::string KindOf(const ops::Gemm& args) {
   return absl::StrJoin(key, ",");
 }
 
+// While another process shared an H200, one of cuBLASLt's kernels with clusters of eight blocks
+// raised an illegal instruction.
+bool HasLargeClusters(const cublasLtMatmulAlgo_t& algorithm) {
+  uint16_t shape = CUBLASLT_CLUSTER_SHAPE_AUTO;
+  cublasLtMatmulAlgoConfigGetAttribute(&algorithm, CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID, &shape,
+                                       sizeof(shape), nullptr);
+  return shape != CUBLASLT_CLUSTER_SHAPE_AUTO && shape != CUBLASLT_CLUSTER_SHAPE_1x1x1 &&
+         shape != CUBLASLT_CLUSTER_SHAPE_2x1x1 && shape != CUBLASLT_CLUSTER_SHAPE_1x2x1 &&
+         shape != CUBLASLT_CLUSTER_SHAPE_4x1x1 && shape != CUBLASLT_CLUSTER_SHAPE_1x4x1 &&
+         shape != CUBLASLT_CLUSTER_SHAPE_2x2x1;
+}
+
 // Smaller GEMMs take too little time for their algorithm to matter.
 constexpr double kLeastTimedFlops = 2e10;
 
@@ -162,6 +174,8 @@ std::vector<Gemms::Algorithm> Gemms::Suggestions(const Plan& plan, const ops::Ge
                                  results.size(), results.data(), &found);
   std::vector<Algorithm> algorithms(found);
   for (int i = 0; i < found; ++i) algorithms[i] = results[i].algo;
+  if (!std::ranges::all_of(algorithms, HasLargeClusters))
+    std::erase_if(algorithms, HasLargeClusters);
   return algorithms;
 }
 
@@ -203,14 +217,16 @@ Gemms::Algorithm Gemms::Choose(const Plan& plan, const ops::Gemm& args) {
   const std::string kind = KindOf(args);
   Key shape = KeyOf(args);
   const int64_t tokens = std::exchange(shape[PlaceOfTokens(args)], 0);
-  Timed& timed = timed_[shape];
+  const bool is_fast = std::exchange(shape[kPlaceOfAccumulation], 0) != 0;
+  auto& both = timed_[shape];
+  Timed& timed = both[is_fast];
   const Algorithm* known = deterministic_ ? nullptr : cache_.Find(kind);
+  if (known != nullptr && HasLargeClusters(*known)) known = nullptr;
   if (known != nullptr && tokens > timed.tokens) timed = {tokens, *known};
   // Timing holds up training, so a shape is timed again only for over twice as many tokens.
   // That holds too where more tokens change how it accumulates.
-  shape[kPlaceOfAccumulation] ^= 1;
   const bool is_settled =
-      known != nullptr || tokens <= 2 * std::max(timed.tokens, timed_[shape].tokens);
+      known != nullptr || tokens <= 2 * std::max(timed.tokens, both[!is_fast].tokens);
   if (known == nullptr && is_settled && timed.tokens > 0 && 2 * tokens >= timed.tokens)
     known = &timed.algorithm;
   if (!deterministic_ && known != nullptr && CanRun(plan, *known)) return *known;

@@ -57,8 +57,8 @@ class Gemms {
   void* workspace_ = nullptr;
   Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
   std::map<Key, Plan> plans_;
-  // By the key without its number of tokens.
-  std::map<Key, Timed> timed_;
+  // By the key without its number of tokens, and then by whether it accumulates fast.
+  std::map<Key, std::array<Timed, 2>> timed_;
 };
 
 }  // namespace octet::cuda
