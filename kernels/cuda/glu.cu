@@ -1,12 +1,17 @@
 #include "kernels/cuda/glu.cuh"
-#include "kernels/cuda/operand_writer.cuh"
 #include "kernels/cuda/tile.cuh"
-#include "kernels/ops/glu.h"
 
 namespace octet::cuda {
 namespace {
 
 using ops::Activation;
+using ops::GateUpCodes;
+
+static_assert(kTileCols == GateUpCodes::kBlock);
+
+__device__ uint2& CodesAt(const GateUpCodes& rounded, int row, int col) {
+  return *reinterpret_cast<uint2*>(At<uint8_t>(rounded.codes, row, col));
+}
 
 template <typename Half>
 struct GateUp {
@@ -19,21 +24,64 @@ struct GateUp {
     }
   }
 
+  // BF16 holds each code times its scale exactly.
+  __device__ GateUp(const Patch& patch, const GateUpCodes& rounded) {
+    uint2 codes[kPatchRows][2] = {};
+    float scales[kPatchRows] = {};
+#pragma unroll
+    for (int i = 0; i < kPatchRows; ++i) {
+      if (!patch.Inside(i)) continue;
+      codes[i][0] = CodesAt(rounded, patch.row + i, patch.col);
+      codes[i][1] = CodesAt(rounded, patch.row + i, patch.cols + patch.col);
+      scales[i] = ScaleOf(rounded, patch.row + i, patch.col);
+    }
+#pragma unroll
+    for (int i = 0; i < kPatchRows; ++i) {
+      gate[i] = Decode(codes[i][0], scales[i]);
+      up[i] = Decode(codes[i][1], scales[i]);
+    }
+  }
+
+  __device__ static Packed<Half> Decode(uint2 codes, float scale) {
+    return Packed<Half>::From(EachOf([&](int j) {
+      const float2 pair = DecodeE4m3((j < 4 ? codes.x : codes.y) >> j / 2 % 2 * 16);
+      return (j % 2 == 0 ? pair.x : pair.y) * scale;
+    }));
+  }
+
   Packed<Half> gate[kPatchRows];
   Packed<Half> up[kPatchRows];
 };
 
+// Writes the codes of the patch's row i. All lanes of the warp call it.
+__device__ void Round(const Patch& patch, int i, const Floats& gate, const Floats& up,
+                      const GateUpCodes& rounded) {
+  float amax = 0;
+#pragma unroll
+  for (int j = 0; j < kVector; ++j) amax = fmaxf(amax, fmaxf(fabsf(gate[j]), fabsf(up[j])));
+  const float scale = GateUpCodes::ScaleFor(WarpMax<kPatchesAcross>(amax));
+  if (!patch.Inside(i)) return;
+  const auto encode = [&](const Floats& values) {
+    return EncodeFp8<DType::kE4M3>(
+        EachOf([&](int j) { return values[j] * InverseOfScale(scale); }));
+  };
+  CodesAt(rounded, patch.row + i, patch.col) = encode(gate);
+  CodesAt(rounded, patch.row + i, patch.cols + patch.col) = encode(up);
+  if (patch.col % kTileCols == 0) ScaleOf(rounded, patch.row + i, patch.col) = scale;
+}
+
 template <Activation kActivation, Output kOutput>
-__global__ void __launch_bounds__(kThreads)
-    ForwardKernel(const Tensor gate_up, const __grid_constant__ Operand out) {
+__global__ void __launch_bounds__(kThreads, 4)
+    ForwardKernel(const __grid_constant__ ops::Glu args) {
   using Half = HalfOf<kOutput>;
-  const Patch patch(out.rows(), out.cols());
-  const GateUp<Half> in(patch, gate_up);
-  OperandWriter<kOutput> writer(out);
+  const Patch patch(args.out.rows(), args.out.cols());
+  const GateUp<Half> in(patch, args.gate_up);
+  OperandWriter<kOutput> writer(args.out);
 #pragma unroll
   for (int i = 0; i < kPatchRows; ++i) {
-    writer.Put(patch.Inside(i), patch.row + i, patch.col,
-               Gated<kActivation>(in.gate[i].Unpack(), in.up[i].Unpack()));
+    const Floats gate = in.gate[i].Unpack(), up = in.up[i].Unpack();
+    if (IsFp8(kOutput) && args.rounded) Round(patch, i, gate, up, args.rounded);
+    writer.Put(patch.Inside(i), patch.row + i, patch.col, Gated<kActivation>(gate, up));
   }
   writer.Record();
 }
@@ -45,12 +93,13 @@ __global__ void __launch_bounds__(kThreads, 3)
     BackwardKernel(const __grid_constant__ ops::GluBackward args) {
   using Half = HalfOf<kOutput>;
   const Patch patch(args.d_out.rows, args.d_out.cols);
-  const GateUp<Half> in(patch, args.gate_up);
   Packed<Half> d_out[kPatchRows];
 #pragma unroll
   for (int i = 0; i < kPatchRows; ++i) {
     d_out[i] = LoadIf(patch.Inside(i), At<Half>(args.d_out, patch.row + i, patch.col));
   }
+  const GateUp<Half> in = !IsHalf(kOutput) && args.rounded ? GateUp<Half>(patch, args.rounded)
+                                                           : GateUp<Half>(patch, args.gate_up);
 
   const bool again = kOutput != Output::kMeasure && args.out;
   OperandWriter<kOutput> writer(args.d_gate_up);
@@ -93,7 +142,7 @@ void Forward(const Launch& launch, const ops::Glu& op) {
   const dim3 tiles = TilesOver(op.out.rows(), op.out.cols());
   ForEachLaunchOf(launch, op.activation, op.out, [&](auto activation, auto output) {
     ForwardKernel<decltype(activation)::value, decltype(output)::value>
-        <<<tiles, kThreads, 0, launch.stream>>>(op.gate_up, op.out);
+        <<<tiles, kThreads, 0, launch.stream>>>(op);
   });
   Transpose(launch, op.out);
 }

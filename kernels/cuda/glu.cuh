@@ -2,8 +2,8 @@
 
 #include <type_traits>
 
-#include "kernels/cuda/vector.cuh"
-#include "kernels/ops/activation.h"
+#include "kernels/cuda/operand_writer.cuh"
+#include "kernels/ops/glu.h"
 
 // The arithmetic of a GLU, for its own kernels and for the GEMMs that end with one.
 
@@ -40,6 +40,20 @@ struct GluGradients {
   // The forward result again.
   Floats out;
 };
+
+// Of GateUpCodes: a row's scale for the block that has this column.
+__device__ inline float& ScaleOf(const ops::GateUpCodes& rounded, int row, int col) {
+  return *At<float>(rounded.scales, col / ops::GateUpCodes::kBlock, row);
+}
+
+// The exact inverse of a power of two.
+__device__ inline float InverseOfScale(float scale) {
+  return __uint_as_float(2 * __float_as_uint(1) - __float_as_uint(scale));
+}
+
+__device__ inline float2 DecodeE4m3(uint16_t pair) {
+  return __half22float2(__nv_cvt_fp8x2_to_halfraw2(pair, __NV_E4M3));
+}
 
 // Calls visit(std::integral_constant<Activation, ...>).
 template <typename Visit>

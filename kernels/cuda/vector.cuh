@@ -158,10 +158,11 @@ __device__ T WarpSum(T value) {
   return value;
 }
 
-template <typename T>
+// Over each run of so many lanes.
+template <int kLanes = kWarp, typename T>
 __device__ T WarpMax(T value) {
 #pragma unroll
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+  for (int distance = kLanes / 2; distance > 0; distance /= 2) {
     value = max(value, __shfl_xor_sync(kAllLanes, value, distance));
   }
   return value;

@@ -35,17 +35,19 @@ struct GluLinear {
   Operand out;
   Activation activation = Activation::kSilu;
   bool keeps_gate_up = true;
+  GateUpCodes rounded;
 
   const char* name() const {
     return activation == Activation::kSilu ? "linear, swiglu" : "linear, geglu";
   }
   void Operands(OperandVisitor& visitor) {
     linear.Operands(visitor);
-    visitor.Write(out);
+    visitor.Write(out, rounded.codes, rounded.scales);
   }
   Cost cost() const { return WithEpilogue(linear.cost(), 2, out.cols()); }
   void RunOn(Backend& backend) const {
-    backend.Run(GemmThenGlu{linear.AsGemm(), {linear.out, out, activation}, keeps_gate_up});
+    backend.Run(
+        GemmThenGlu{linear.AsGemm(), {linear.out, out, activation, rounded}, keeps_gate_up});
   }
 };
 
@@ -56,20 +58,21 @@ struct GluLinearBackward {
   // May be absent: the GLU's result again.
   Operand out;
   Activation activation = Activation::kSilu;
+  GateUpCodes rounded;
 
   const char* name() const {
     return activation == Activation::kSilu ? "linear, swiglu backward" : "linear, geglu backward";
   }
   void Operands(OperandVisitor& visitor) {
-    visitor.Read(gate_up);
+    visitor.Read(gate_up, rounded.codes, rounded.scales);
     linear.Operands(visitor);
     visitor.Write(d_gate_up);
     visitor.Rewrite(out);
   }
-  Cost cost() const { return WithEpilogue(linear.cost(), 5, gate_up.cols / 2); }
+  Cost cost() const { return WithEpilogue(linear.cost(), 5, d_gate_up.cols() / 2); }
   void RunOn(Backend& backend) const {
-    backend.Run(GemmThenGluBackward{linear.AsGemm(),
-                                    {linear.d_x.tensor, gate_up, d_gate_up, out, activation}});
+    backend.Run(GemmThenGluBackward{
+        linear.AsGemm(), {linear.d_x.tensor, gate_up, d_gate_up, out, activation, rounded}});
   }
 };
 

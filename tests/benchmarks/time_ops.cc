@@ -150,6 +150,17 @@ void TimeGlu(Backend& backend, int64_t tokens, bool fp8, int64_t hidden, int64_t
   bench.Time("backward GEMM", gradient);
   bench.Time("GLU", ops::GluBackward{gradient.d_x.tensor, linear.out, d_gate_up, again});
   bench.Time("both", ops::GluLinearBackward{gradient, linear.out, d_gate_up, again});
+  if (fp8) {
+    const ops::GateUpCodes rounded = {
+        bench.Factor(kE4M3, tokens, 2 * width).values,
+        bench.Normal(DivideUp(width, ops::GateUpCodes::kBlock), tokens, kF32)};
+    bench.Time(
+        "both with the input saved in FP8",
+        ops::GluLinear{.linear = linear, .out = out, .keeps_gate_up = false, .rounded = rounded});
+    bench.Time("backward",
+               ops::GluLinearBackward{
+                   .linear = gradient, .d_gate_up = d_gate_up, .out = again, .rounded = rounded});
+  }
   std::puts("");
 }
 

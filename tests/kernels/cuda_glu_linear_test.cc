@@ -23,6 +23,8 @@ struct Case {
   bool has_adapters = false;
   // Of FP8 results. These saturate some values, and 0 is current scaling.
   float scale = 300;
+  // Backward reads the codes that forward wrote.
+  bool rounds_input = false;
 };
 
 // Multiples of `step` from -2 to 2 times it. Every format holds them, and their sums are exact, so
@@ -40,7 +42,7 @@ Operand CoarseOperand(Side& side, DType dtype, int64_t rows, int64_t cols, float
   return out;
 }
 
-void RunForward(Side& side, const Case& test) {
+void RunForward(Side& side, const Case& test, const ops::GateUpCodes& rounded) {
   const DType half = HalfFor(test.dtype);
   const DType format = ForwardFor(test.dtype);
   ops::Linear linear = {CoarseOperand(side, format, test.rows, kHidden, 0.5),
@@ -54,12 +56,12 @@ void RunForward(Side& side, const Case& test) {
                        2};
   }
   const Operand out = side.BlankOperand(format, test.rows, test.width, test.scale);
-  side.backend.Run(ops::GluLinear{linear, out, test.activation});
-  side.Expect("gate_up", linear.out);
+  side.backend.Run(ops::GluLinear{linear, out, test.activation, !rounded, rounded});
+  rounded ? ExpectCodes(side, rounded) : side.Expect("gate_up", linear.out);
   side.Expect("out", out);
 }
 
-void RunBackward(Side& side, const Case& test) {
+void RunBackward(Side& side, const Case& test, const ops::GateUpCodes& rounded) {
   const DType half = HalfFor(test.dtype);
   const DType format = ForwardFor(test.dtype);
   ops::LinearInputGradient linear = {CoarseOperand(side, test.dtype, test.rows, kHidden, 0.5),
@@ -78,8 +80,9 @@ void RunBackward(Side& side, const Case& test) {
     d_gate_up.transposed = {};
     out = {};
   }
-  side.backend.Run(ops::GluLinearBackward{linear, side.Normal(half, test.rows, 2 * test.width),
-                                          d_gate_up, out, test.activation});
+  const Tensor gate_up = rounded ? Tensor{} : side.Normal(half, test.rows, 2 * test.width);
+  side.backend.Run(
+      ops::GluLinearBackward{linear, gate_up, d_gate_up, out, test.activation, rounded});
   side.Expect("d_gate_up", d_gate_up);
   if (out) side.Expect("out again", out.values ? out.values : out.transposed);
 }
@@ -89,8 +92,10 @@ void ExpectBothDirections(const Case& test, bool as_older_card = false) {
   ExpectTwins(
       [&](Side& side) {
         side.Prepare({.rows = test.rows, .samples = 1, .sample_length = 1});
-        RunForward(side, test);
-        RunBackward(side, test);
+        const auto rounded =
+            test.rounds_input ? BlankCodes(side, test.rows, test.width) : ops::GateUpCodes{};
+        RunForward(side, test, rounded);
+        RunBackward(side, test, rounded);
       },
       as_older_card);
 }
@@ -102,8 +107,18 @@ TEST_F(CudaOps, AGemmEndsWithAGluInEachFormat) {
   }
 }
 
+TEST_F(CudaOps, AGemmEndsWithAGluThatSavesItsInputInFp8) {
+  for (const DType dtype : {kE4M3, kE5M2}) {
+    ExpectBothDirections({dtype, 384, 384, Activation::kSilu, false, 300, /*rounds_input=*/true});
+    ExpectBothDirections(
+        {dtype, 128, 256, Activation::kGeluTanh, true, 300, /*rounds_input=*/true});
+  }
+}
+
 TEST_F(CudaOps, AGemmEndsWithAGluOverMoreTilesThanRunAtOnce) {
-  ExpectBothDirections({.dtype = kE5M2, .rows = 4352, .width = 1152, .scale = 0.03F});
+  for (const bool rounds : {false, true})
+    ExpectBothDirections(
+        {.dtype = kE5M2, .rows = 4352, .width = 1152, .scale = 0.03F, .rounds_input = rounds});
 }
 
 TEST_F(CudaOps, AGemmAndItsGluRunApartWhereNoKernelTakesBoth) {

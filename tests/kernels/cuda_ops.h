@@ -6,6 +6,7 @@
 
 #include "kernels/ops/attention.h"
 #include "kernels/ops/cast.h"
+#include "kernels/ops/glu.h"
 #include "tests/kernels/twin.h"
 
 // The fixture and the inputs that the tests of CUDA ops share.
@@ -53,6 +54,16 @@ inline Operand NormalOperand(Side& side, DType dtype, int64_t rows, int64_t cols
   const Operand out = side.BlankOperand(dtype, rows, cols, 16 / deviation);
   side.backend.Run(ops::Cast{side.Normal(DType::kBF16, rows, cols, deviation), out});
   return out;
+}
+
+inline ops::GateUpCodes BlankCodes(Side& side, int64_t rows, int64_t width) {
+  return {side.Blank(DType::kE4M3, rows, 2 * width),
+          side.Blank(DType::kF32, DivideUp(width, ops::GateUpCodes::kBlock), rows)};
+}
+
+inline void ExpectCodes(Side& side, const ops::GateUpCodes& rounded) {
+  side.Expect("codes of gate_up", rounded.codes, 0);
+  side.Expect("their scales", rounded.scales, 0);
 }
 
 // The activations' format in a job whose GEMMs read this one, and the format of their weights.

@@ -178,6 +178,29 @@ TEST_F(CudaOps, GluForwardAndBackward) {
   }
 }
 
+TEST_F(CudaOps, GluWithItsInputSavedInFp8) {
+  // With current scaling, and delayed.
+  for (const float scale : {0.0F, 20.0F}) {
+    ExpectTwins([&](Side& side) {
+      const ops::Glu forward = {.gate_up = side.Normal(kBF16, 272, 2 * 208, 1.5),
+                                .out = side.BlankOperand(kE4M3, 272, 208, scale),
+                                .rounded = BlankCodes(side, 272, 208)};
+      side.backend.Run(forward);
+      side.Expect("out", forward.out);
+      ExpectCodes(side, forward.rounded);
+
+      ops::GluBackward backward = {.d_out = side.Normal(kBF16, 272, 208),
+                                   .d_gate_up = side.BlankOperand(kE5M2, 272, 2 * 208, scale),
+                                   .out = side.BlankOperand(kE4M3, 272, 208, 20),
+                                   .rounded = forward.rounded};
+      backward.out.values = {};
+      side.backend.Run(backward);
+      side.Expect("d_gate_up", backward.d_gate_up);
+      side.Expect("out again", backward.out);
+    });
+  }
+}
+
 TEST_F(CudaOps, CrossEntropy) {
   for (const int32_t vocabulary : {3, 32001, 151936}) {
     for (const bool write_gradient : {false, true}) {

@@ -25,7 +25,8 @@ void FuseForward(std::vector<Node>& nodes, const std::vector<int>& readers) {
   Node& before = nodes[nodes.size() - 2];
   const auto* linear = before.op.As<ops::Linear>();
   if (linear == nullptr || linear->out.symbol != glu->gate_up.symbol) return;
-  before.op = ops::GluLinear{*linear, glu->out, glu->activation, readers[linear->out.symbol] > 1};
+  before.op = ops::GluLinear{*linear, glu->out, glu->activation, readers[linear->out.symbol] > 1,
+                             glu->rounded};
   nodes.pop_back();
 }
 
@@ -49,8 +50,8 @@ void FuseBackward(std::vector<Node>& nodes, const std::vector<int>& readers) {
     const auto* linear = nodes[place].op.As<ops::LinearInputGradient>();
     if (linear == nullptr || linear->d_x.tensor.symbol != glu->d_out.symbol) continue;
     if (!MayRunLast(nodes, place)) return;
-    last.op =
-        ops::GluLinearBackward{*linear, glu->gate_up, glu->d_gate_up, glu->out, glu->activation};
+    last.op = ops::GluLinearBackward{*linear,  glu->gate_up,    glu->d_gate_up,
+                                     glu->out, glu->activation, glu->rounded};
     nodes.erase(nodes.begin() + place);
     return;
   }

@@ -67,6 +67,8 @@ struct Symbol {
   // FP8 codes may be laid out transposed, and may be written in place of another symbol.
   bool transposed = false;
   int stands_for = -1;
+  // Backward reads it in place of that symbol, which is its op's input.
+  int saved_for = -1;
   // Only a head in FP8 has it. Otherwise its op finds the tensor absent.
   bool of_fp8_head = false;
   // Of an activation whose columns several ranks share. 0: they do not.

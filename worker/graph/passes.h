@@ -24,6 +24,9 @@ void FuseAdapters(OpList& list);
 // codes in their layouts; other operands get a cast.
 void ChooseFormats(const Precision& precision, OpList& list);
 
+// Has each GLU that writes FP8 in both directions round its input to E4M3 for backward.
+void RoundGluInputs(OpList& list);
+
 // Decides, for each forward result that backward reads, whether it is saved, written again by a
 // backward op, or recomputed just before its use.
 void PlanRecompute(const MemoryPolicy& policy, OpList& list);

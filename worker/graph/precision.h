@@ -13,6 +13,8 @@ struct Fp8Recipe {
   int margin = 0;
   // The head's GEMMs run in FP8 too.
   bool head = false;
+  // A GLU saves its input for backward in E4M3.
+  bool glu_inputs = false;
 
   bool operator==(const Fp8Recipe&) const = default;
 };

@@ -73,6 +73,7 @@ Program CompileTraining(OpList list, const Precision& precision, const MemoryPol
   AddBackward(list);
   FuseAdapters(list);
   ChooseFormats(precision, list);
+  if (precision.recipe.glu_inputs) RoundGluInputs(list);
   PlanRecompute(policy, list);
   FuseGlus(list);
   PlanTransfers(list);

@@ -33,6 +33,7 @@ class RecomputePass {
     list_.nodes.erase(first, list_.nodes.end());
     Survey();
     ChooseDropped();
+    FollowInputs();
     for (size_t place = 0; place < backward_.size(); ++place) SettleRewrite(place);
     for (Node& node : backward_) {
       ForEachOperand(node.op, [&](Tensor& tensor, Access access) {
@@ -79,6 +80,7 @@ class RecomputePass {
         const Symbol& symbol = list_[tensor];
         if (symbol.transposed && symbol.stands_for >= 0)
           facts_[symbol.stands_for].transposed_codes = tensor.symbol;
+        if (symbol.saved_for >= 0) facts_[symbol.saved_for].read_by_backward = true;
       });
     }
     for (Node& node : backward_) {
@@ -108,6 +110,18 @@ class RecomputePass {
     }
     for (const int symbol : widest) {
       if (symbol >= 0) facts_[symbol].dropped = true;
+    }
+  }
+
+  // An op that saves codes for its input cannot run again from those. Its results are dropped with
+  // that input, or not at all.
+  void FollowInputs() {
+    for (size_t symbol = 0; symbol < facts_.size(); ++symbol) {
+      const int input = list_.symbols[symbol].saved_for;
+      if (input < 0) continue;
+      ForEachOperand(list_.nodes[facts_[symbol].writers.front()].op, [&](Tensor& tensor, Access) {
+        facts_[tensor.symbol].dropped = facts_[input].dropped;
+      });
     }
   }
 

@@ -6,13 +6,19 @@
 
 namespace octet::cuda::hopper {
 
-// The codes of one vector. `chunk` is the address of the 16 bytes in this thread's upper row.
-__device__ inline void StoreCodes(uint32_t chunk, uint2 codes) {
-  const uint32_t address = chunk + Lane() % 4 * 2;
-  InShared<uint16_t>(address) = codes.x;
-  InShared<uint16_t>(address + 8 * kRowBytes) = codes.x >> 16;
-  InShared<uint16_t>(address + 8) = codes.y;
-  InShared<uint16_t>(address + 8 + 8 * kRowBytes) = codes.y >> 16;
+// Two of a vector's codes. `chunk` is the address of the 16 bytes in this thread's upper row,
+// in a tile whose rows have so many bytes.
+template <int kBytes>
+__device__ uint16_t& CodePair(uint32_t chunk, int pair) {
+  return InShared<uint16_t>(chunk + Lane() % 4 * 2 + pair % 2 * 8 * kBytes + pair / 2 * 8);
+}
+
+template <int kBytes = kRowBytes>
+__device__ void StoreCodes(uint32_t chunk, uint2 codes) {
+  CodePair<kBytes>(chunk, 0) = codes.x;
+  CodePair<kBytes>(chunk, 1) = codes.x >> 16;
+  CodePair<kBytes>(chunk, 2) = codes.y;
+  CodePair<kBytes>(chunk, 3) = codes.y >> 16;
 }
 
 // A warpgroup's 64 rows of up to four strips, in its warps' buffers for the result.

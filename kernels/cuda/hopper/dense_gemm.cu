@@ -48,8 +48,9 @@ bool TryRun(const Launch& launch, const ops::Gemm& gemm) {
                           static_cast<int>(DivideUp(gemm.out.cols, kCols))};
   if (!launch.is_hopper || !(gemm.low_rank || GainsByPieces(launch, gemm, tiles))) return false;
   const auto start = [&]<typename F>(F) {
-    Start(launch, DenseGemm<F>{DenseProduct(gemm, kRows), MapOf(gemm.addend, kRows),
-                               MapOf(gemm.out, kWarpRows), tiles, static_cast<bool>(gemm.addend)});
+    Start(launch,
+          DenseGemm<F>{DenseProduct(gemm, Cooperative::kLoadedRows), MapOf(gemm.addend, kRows),
+                       MapOf(gemm.out, kWarpRows), tiles, static_cast<bool>(gemm.addend)});
   };
   using enum ops::GemmRole;
   // In FP8, both gradients' factors have the same layouts.

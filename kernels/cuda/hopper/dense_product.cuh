@@ -9,12 +9,13 @@ namespace octet::cuda::hopper {
 // and at `second_col`.
 class DenseProduct {
  public:
-  DenseProduct(const ops::Gemm& gemm, int tile_rows)
-      : factors_(gemm, tile_rows), low_rank_scale_(gemm.low_rank.scale) {
+  DenseProduct(const ops::Gemm& gemm, int loaded_rows)
+      : factors_(gemm, loaded_rows), low_rank_scale_(gemm.low_rank.scale) {
     for (const auto& [b, hidden, out] : gemm.low_rank.parts) {
       if (!b) continue;
-      parts_[part_count_++] = {MapOf(gemm.low_rank.hidden, tile_rows, hidden), MapOf(b, kRowHalves),
-                               static_cast<int>(b.rows), static_cast<int>(out.first),
+      parts_[part_count_++] = {MapOf(gemm.low_rank.hidden, loaded_rows, hidden),
+                               MapOf(b, kRowHalves), static_cast<int>(b.rows),
+                               static_cast<int>(out.first),
                                static_cast<int>(out.first + out.count)};
     }
   }
@@ -27,18 +28,11 @@ class DenseProduct {
 
   template <typename F, typename S>
   __device__ void Load(Producer<S>& producer, int row, int col, int second_col) const {
-    const int half = BlockInCluster();
-    const int own_col = half == 0 ? col : second_col;
-    for (int k = 0; k < factors_.stages * F::kDepth; k += F::kDepth) {
-      const Stage<S> stage = producer.Acquire();
-      stage.template LoadLeft<F>(factors_.left, row, k);
-      stage.template LoadRightHalf<F>(half, factors_.right, own_col, k);
-    }
+    for (int k = 0; k < factors_.stages * F::kDepth; k += F::kDepth)
+      producer.Acquire().template Load<F>(factors_.left, factors_.right, row, col, second_col, k);
     ForEachLowRankStage(col, second_col, [&](const Part& part, int k) {
-      using Halves = Factors<F::kHalf, false, true>;
-      const Stage<S> stage = producer.Acquire();
-      stage.template LoadLeft<Halves>(part.hidden, row, k);
-      stage.template LoadRightHalf<Halves>(half, part.b, own_col - part.first, k);
+      producer.Acquire().template Load<Factors<F::kHalf, false, true>>(
+          part.hidden, part.b, row, col - part.first, second_col - part.first, k);
     });
   }
 

@@ -15,12 +15,12 @@
 
 namespace octet::cuda::hopper {
 
-// Counts the tiles of clusters, which are two blocks' tiles high.
+// Counts the tiles of clusters.
 struct TileGrid {
   template <typename S, typename Visit>
   __device__ void ForEachOwn(Visit visit) const {
     // So many, one above the other, run side by side, which keeps their factors in L2.
-    constexpr int kBand = 2048 / (kCluster * S::kRows);
+    constexpr int kBand = 2048 / S::kClusterRows;
     const int band_size = kBand * across;
     for (int tile = blockIdx.x / kCluster; tile < down * across; tile += gridDim.x / kCluster) {
       const int top = tile / band_size * kBand;
@@ -34,9 +34,9 @@ struct TileGrid {
 
 // Where a GEMM's factors are, and what multiplies their product.
 struct FactorMaps {
-  FactorMaps(const ops::Gemm& gemm, int tile_rows)
-      : left(MapOf(gemm.left.matrix, gemm.left.transposed ? kRowHalves : tile_rows)),
-        right(MapOf(gemm.right.matrix, gemm.right.transposed ? kRowHalves : kHalfCols)),
+  FactorMaps(const ops::Gemm& gemm, int loaded_rows)
+      : left(MapOf(gemm.left.matrix, gemm.left.transposed ? kRowHalves : loaded_rows)),
+        right(MapOf(gemm.right.matrix, gemm.right.transposed ? kRowHalves : loaded_rows)),
         left_scale(gemm.left.scale),
         right_scale(gemm.right.scale),
         alpha(gemm.alpha),

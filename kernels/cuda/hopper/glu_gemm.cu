@@ -1,8 +1,6 @@
-#include "kernels/cuda/glu.cuh"
-#include "kernels/cuda/hopper/code_tile.cuh"
 #include "kernels/cuda/hopper/dense_product.cuh"
 #include "kernels/cuda/hopper/gemms.h"
-#include "kernels/cuda/operand_writer.cuh"
+#include "kernels/cuda/hopper/glu_inputs.cuh"
 
 // A GLU, or its backward, as the epilogue of the GEMM that computes its input. The sums are first
 // rounded to 16 bits, so the results are those of the two ops one after the other. These epilogues
@@ -19,11 +17,6 @@ constexpr Output kOutputOf = F::kLeft == DType::kE4M3   ? Output::kE4M3
                              : F::kLeft == DType::kE5M2 ? Output::kE5M2
                              : F::kLeft == DType::kF16  ? Output::kF16
                                                         : Output::kBF16;
-
-template <typename F, typename S>
-__device__ Floats Rounded(const Consumer<F, S>& consumer, int vector) {
-  return Packed<typename F::Half>::From(consumer.Vector(vector)).Unpack();
-}
 
 // A tile has 128 gates, and then the values that they multiply.
 template <typename F, Activation kActivation>
@@ -46,28 +39,33 @@ struct Forward {
     OperandWriter<kOutputOf<F>> writer(out);
     product.Multiply</*kInPieces=*/false>(consumer, col, width + col);
     if (keeps_gate_up) consumer.Store(gate_up, row, col, width + col);
-    const auto gated = [&](int vector) {
-      return Gated<kActivation>(Rounded(consumer, vector),
-                                Rounded(consumer, kVectors / 2 + vector));
-    };
-    if constexpr (IsFp8(F::kLeft)) {
-      consumer.StoreBytes(out_values, row, col, [&](uint32_t buffer) {
+    GatesAndValues tile;
 #pragma unroll
-        for (int i = 0; i < kVectors / 2; ++i)
-          StoreCodes(buffer + SwizzledOffset(Lane() / 4, i), writer.Encode(gated(i)));
-      });
-      writer.RecordWarp(/*is_first=*/row + col + consumer.first_row() == 0);
+    for (int i = 0; i < kVectors; ++i) {
+      tile[i / kStripVectors / 2][i / kStripVectors % 2][i % kStripVectors] =
+          Packed<typename F::Half>::From(consumer.Vector(i)).Unpack();
+    }
+    const auto gated = [&](int part, int i) {
+      return Gated<kActivation>(tile[part][0][i], tile[part][1][i]);
+    };
+    const int own = Schedule::CornerOf(0, row, col, width + col).col;
+    if constexpr (IsFp8(F::kLeft)) {
+      if (rounded) StoreRounded(consumer, tile, rounded, codes, row, own);
+      consumer.StoreCodeStrips(out_values, row, own,
+                               [&](int part, int i) { return writer.Encode(gated(part, i)); });
+      writer.RecordWarp(/*is_first=*/row + own + consumer.first_row() == 0);
     } else {
 #pragma unroll
-      for (int strip = 0; strip < kStrips / 2; ++strip) {
-        consumer.StoreStrip(out_values, row, col + strip * kRowHalves,
-                            [&](int i) { return gated(strip * kStripVectors + i); });
+      for (int part = 0; part < 2; ++part) {
+        consumer.StoreStrip(out_values, row + part * kGroupRows, own,
+                            [&](int i) { return gated(part, i); });
       }
     }
   }
 
   DenseProduct product;
-  CUtensorMap gate_up, out_values;
+  CUtensorMap gate_up, codes, out_values;
+  ops::GateUpCodes rounded;
   Operand out;
   TileGrid tiles;
   int width;
@@ -75,7 +73,7 @@ struct Forward {
 };
 
 // A tile is the gradient of the GLU's result. Each warp loads its own gates and values.
-template <typename F, Activation kActivation>
+template <typename F, Activation kActivation, typename Inputs>
 struct Backward {
   using Factors = F;
   using Schedule = hopper::Schedule</*kIsPingPong=*/true, 2, 2>;
@@ -93,39 +91,47 @@ struct Backward {
   }
 
   __device__ void Compute(Consumer& consumer, int down, int across) const {
-    const int row = Schedule::FirstRow(down);
     const int first = across * kCols;
-    const int end = min(first + kCols, width);
+    const auto corner = [&](int strip) {
+      return Schedule::CornerOf(strip, Schedule::FirstRow(down), first, first + kHalfCols);
+    };
+    const auto load = [&](int strip) {
+      const auto [row, col] = corner(strip);
+      consumer.LoadInputs(gate_up, Inputs::kBytes, row, col, width + col);
+    };
     // These load their scales while the tile is multiplied.
     Writer writer(d_gate_up);
     OutWriter out_writer(out ? out : d_gate_up);
-    consumer.LoadInputs(gate_up, row, first, width + first);
+    const Corner own = corner(Lane() % kStrips);
+    Inputs in(rounded, {own.row + consumer.first_row(), own.col});
+    load(0);
     product.Multiply</*kInPieces=*/false>(consumer, first, first + kHalfCols);
 
     // Unrolled, the loop would not fit the instruction cache, so the strips move to the front.
     Halves d_out[kVectors];
 #pragma unroll
     for (int i = 0; i < kVectors; ++i) d_out[i] = Halves::From(consumer.Vector(i));
+    // The tile's second half may lie outside.
+    const int stride = first + kHalfCols < width ? 1 : 2;
 #pragma unroll 1
-    for (int col = first; col < end; col += kRowHalves) {
-      Halves in[2][kStripVectors];
-      consumer.TakeInputs(in);
-      if (const int next = col + kRowHalves; next < end)
-        consumer.LoadInputs(gate_up, row, next, width + next);
-      const auto gradients = [&](int i) {
-        return GluGradients::Of<kActivation>(in[0][i].Unpack(), in[1][i].Unpack(),
-                                             d_out[i].Unpack());
-      };
-      if constexpr (IsFp8(F::kLeft)) {
-        WriteCodes(consumer, writer, out_writer, row, col, gradients);
-      } else {
-        WriteHalves(consumer, row, col, gradients);
+    for (int strip = 0; strip < kStrips; ++strip) {
+      if (const auto [row, col] = corner(strip); col < width) {
+        in.Take(consumer.AwaitInputs(), strip);
+        if (strip + stride < kStrips) load(strip + stride);
+        const auto gradients = [&](int i) {
+          return GluGradients::Of<kActivation>(in.Vector(0, i), in.Vector(1, i), d_out[i].Unpack());
+        };
+        if constexpr (IsFp8(F::kLeft)) {
+          WriteCodes(consumer, writer, out_writer, row, col, gradients);
+        } else {
+          WriteHalves(consumer, row, col, gradients);
+        }
       }
 #pragma unroll
       for (int i = kStripVectors; i < kVectors; ++i) d_out[i - kStripVectors] = d_out[i];
     }
     if constexpr (IsFp8(F::kLeft))
-      writer.RecordWarp(/*is_first=*/row + first + consumer.first_row() == 0);
+      writer.RecordWarp(/*is_first=*/corner(0).row + corner(0).col + consumer.first_row() == 0);
   }
 
   template <typename Gradients>
@@ -167,6 +173,7 @@ struct Backward {
   DenseProduct product;
   // The last two are for 16 bits.
   CUtensorMap gate_up, d_values, out_values;
+  ops::GateUpCodes rounded;
   Operand d_gate_up, out;
   TileGrid tiles;
   int width;
@@ -177,7 +184,7 @@ struct Backward {
 bool Takes(const Launch& launch, const ops::Gemm& gemm, const Operand& result, int64_t width) {
   return launch.is_hopper && !launch.deterministic && result.fit_to == 0 && !gemm.addend &&
          result.dtype() == gemm.left.matrix.dtype && gemm.left.depth() <= LongestFp8Sum(gemm) &&
-         result.rows() % (kCluster * kGroupRows) == 0 && width % kHalfCols == 0;
+         result.rows() % Cooperative::kRows == 0 && width % kHalfCols == 0;
 }
 
 }  // namespace
@@ -191,9 +198,11 @@ bool TryRun(const Launch& launch, const ops::GemmThenGlu& op) {
     WithActivation(op.glu.activation, [&](auto activation) {
       using Problem = Forward<F, decltype(activation)::value>;
       using S = typename Problem::Schedule;
-      Start(launch, Problem{DenseProduct(gemm, S::kRows),
-                            MapOf(gemm.out, kWarpRows),
-                            MapOf(out.values, kWarpRows),
+      Start(launch, Problem{DenseProduct(gemm, S::kLoadedRows),
+                            StripMapOf(gemm.out),
+                            StripMapOf(op.glu.rounded.codes),
+                            StripMapOf(out.values),
+                            op.glu.rounded,
                             out,
                             {S::TilesDown(out.rows()), width / kHalfCols},
                             width,
@@ -211,16 +220,24 @@ bool TryRun(const Launch& launch, const ops::GemmThenGluBackward& op) {
   if (!Takes(launch, gemm, glu.d_gate_up, width)) return false;
   WithFactors<ops::GemmRole::kInputGradient>(gemm, [&]<typename F>(F) {
     WithActivation(glu.activation, [&](auto activation) {
-      using Problem = Backward<F, decltype(activation)::value>;
-      using S = typename Problem::Schedule;
-      Start(launch, Problem{DenseProduct(gemm, S::kRows),
-                            MapOf(glu.gate_up, kWarpRows),
-                            MapOf(glu.d_gate_up.values, kWarpRows),
-                            MapOf(glu.out.values, kWarpRows),
-                            glu.d_gate_up,
-                            glu.out,
-                            {S::TilesDown(gemm.out.rows), static_cast<int>(DivideUp(width, kCols))},
-                            width});
+      const auto start = [&]<typename Inputs>(std::type_identity<Inputs>, const Tensor& gate_up) {
+        using Problem = Backward<F, decltype(activation)::value, Inputs>;
+        using S = typename Problem::Schedule;
+        Start(launch,
+              Problem{DenseProduct(gemm, S::kLoadedRows),
+                      StripMapOf(gate_up),
+                      StripMapOf(glu.d_gate_up.values),
+                      StripMapOf(glu.out.values),
+                      glu.rounded,
+                      glu.d_gate_up,
+                      glu.out,
+                      {S::TilesDown(gemm.out.rows), static_cast<int>(DivideUp(width, kCols))},
+                      width});
+      };
+      if constexpr (IsFp8(F::kLeft)) {
+        if (glu.rounded) return start(std::type_identity<RoundedInputs>{}, glu.rounded.codes);
+      }
+      start(std::type_identity<HalfInputs<typename F::Half>>{}, glu.gate_up);
     });
   });
   return true;

@@ -134,7 +134,7 @@ void StartRouted(const Launch& launch, const ops::GroupedGemm& op) {
   const ops::Gemm& all = op.all;
   constexpr bool kIsForward = kRole == ops::GemmRole::kForward;
   WithFactors<kRole>(all, [&]<typename F>(F) {
-    Start(launch, RoutedGemm<F>{FactorMaps(all, kRows),
+    Start(launch, RoutedGemm<F>{FactorMaps(all, Cooperative::kLoadedRows),
                                 MapOf(all.out, kWarpRows),
                                 op.starts.as<int32_t>(),
                                 op.experts(),
@@ -149,7 +149,7 @@ void StartWeightGradient(const Launch& launch, const ops::GroupedGemm& op, int o
   const ops::Gemm& all = op.all;
   const Tensor halves = kIsFp32 ? Tensor{} : all.out;
   Start(launch, WeightGradient<F, kIsFp32>{
-                    FactorMaps(all, kRows),
+                    FactorMaps(all, Cooperative::kLoadedRows),
                     MapOf(halves, kRows),
                     MapOf(halves, kWarpRows),
                     {all.out, static_cast<bool>(all.addend)},

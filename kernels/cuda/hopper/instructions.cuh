@@ -7,8 +7,8 @@
 #include "kernels/ops/gemm.h"
 
 // Hopper's asynchronous instructions, as the PTX manual names them: mbarrier and the tensor memory
-// accelerator (TMA). Addresses are in shared memory. Every tile there has rows of 128 bytes, in the
-// 128-byte swizzle.
+// accelerator (TMA). Addresses are in shared memory. A tile there has rows of 128 bytes, or of 64
+// for a strip of FP8 codes, and is in the swizzle of that width.
 
 namespace octet::cuda::hopper {
 
@@ -19,7 +19,7 @@ inline constexpr int kWarpgroup = 4 * kWarp;
 
 // For tiles of so many rows. A map that the driver refuses stays empty, and fails the launch.
 inline CUtensorMap MapOf(const Tensor& matrix, cuuint32_t tile_rows,
-                         const ops::ColumnRange& columns = {}) {
+                         const ops::ColumnRange& columns = {}, cuuint32_t row_bytes = kRowBytes) {
   static const auto encode = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(
       dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuTensorMapEncodeTiled"));
   CUtensorMap map = {};
@@ -28,18 +28,20 @@ inline CUtensorMap MapOf(const Tensor& matrix, cuuint32_t tile_rows,
   const cuuint64_t sizes[] = {static_cast<cuuint64_t>(columns.CountIn(matrix)),
                               static_cast<cuuint64_t>(matrix.rows)};
   const cuuint64_t stride = matrix.cols * value_bytes;
-  const cuuint32_t tile[] = {kRowBytes / value_bytes, tile_rows};
+  const cuuint32_t tile[] = {row_bytes / value_bytes, tile_rows};
   const cuuint32_t steps[] = {1, 1};
   encode(&map, value_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 2,
          matrix.Values(columns.first, 0).data, sizes, &stride, tile, steps,
-         CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+         CU_TENSOR_MAP_INTERLEAVE_NONE,
+         row_bytes == kRowBytes ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
          CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return map;
 }
 
 // Of the 16 bytes with this number, in a tile that starts at a multiple of 1,024.
-__device__ inline uint32_t SwizzledOffset(int row, int chunk) {
-  return row * kRowBytes + (chunk ^ row % 8) * 16;
+template <int kBytes = kRowBytes>
+__device__ uint32_t SwizzledOffset(int row, int chunk) {
+  return row * kBytes + (chunk ^ row % 8 * kBytes / kRowBytes) * 16;
 }
 
 __device__ inline void SyncCluster() {
@@ -129,12 +131,19 @@ __device__ inline void FenceForTma() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-__device__ inline void StoreTile(uint32_t from, const CUtensorMap& map, int row, int col) {
+// Makes one store, for AwaitStores, of those that have been started since the last.
+__device__ inline void CommitStore() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+__device__ inline void StartStore(uint32_t from, const CUtensorMap& map, int row, int col) {
   asm volatile(
-      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%1, {%2, %3}], [%0];"
-      "cp.async.bulk.commit_group;" ::"r"(from),
+      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%1, {%2, %3}], [%0];" ::"r"(from),
       "l"(&map), "r"(col), "r"(row)
       : "memory");
+}
+
+__device__ inline void StoreTile(uint32_t from, const CUtensorMap& map, int row, int col) {
+  StartStore(from, map, row, col);
+  CommitStore();
 }
 
 // A store that adds to the floats that are there.

@@ -2,12 +2,12 @@
 
 #include <type_traits>
 
-#include "kernels/cuda/hopper/wgmma.cuh"
+#include "kernels/cuda/hopper/code_tile.cuh"
 
-// The main loop of Hopper's GEMMs. A block stays on its multiprocessor and takes tiles of 256
-// columns in turn. One thread, the producer, keeps a ring of stages filled, and two warpgroups, the
-// consumers, multiply them. The two blocks of a cluster take tiles one above the other, so that
-// each can load half of the right factor for both.
+// The main loop of Hopper's GEMMs. A cluster of two blocks stays on its multiprocessors and takes
+// tiles of 256 columns in turn. In a block one thread, the producer, keeps a ring of stages filled,
+// and two warpgroups, the consumers, multiply them. Each block loads half of the factor that both
+// need.
 
 namespace octet::cuda::hopper {
 
@@ -18,30 +18,50 @@ inline constexpr int kConsumerWarps = 8;
 inline constexpr int kStrips = kCols / kRowHalves;
 inline constexpr int kVectors = Sums<kCols>::kVectors;
 
+__device__ inline int BlockInCluster() { return blockIdx.x % kCluster; }
+
+// Where a strip of a warpgroup's sums starts, but for the rows of the warps above in its block.
+struct Corner {
+  int row, col;
+};
+
 // How the consumers share the tiles, and what is in shared memory: the ring, then each warp's
 // buffers for its rows of a strip of the result and of the epilogue's inputs, then the barriers.
 template <bool kIsPingPong, int kOutStrips, int kInStrips = 0>
 struct Schedule {
-  // Each warpgroup has tiles of its own, and multiplies while the other is in its epilogue.
+  // Each warpgroup has tiles of its own, and multiplies while the other is in its epilogue. The
+  // blocks then share a tile's columns, and otherwise its rows. A block's part is square then,
+  // which loads the fewest bytes for its sums.
   static constexpr bool kPingPong = kIsPingPong;
-  static constexpr int kRows = kPingPong ? kGroupRows : 2 * kGroupRows;
-  static constexpr int kTileWarps = kRows / kWarpRows;
-  static constexpr int kStages = 4;
+  static constexpr int kRows = 2 * kGroupRows;
+  static constexpr int kBlockCols = kPingPong ? kHalfCols : kCols;
+  static constexpr int kClusterRows = kPingPong ? kRows : kCluster * kRows;
+  // Of either factor, in one load.
+  static constexpr int kLoadedRows = kBlockCols / 2;
+  static constexpr int kTileWarps = kPingPong ? kConsumerWarps / 2 : kConsumerWarps;
+  static constexpr int kStages = kPingPong ? 5 : 4;
   static constexpr int kOutBuffers = kOutStrips;
   static constexpr int kInBytes = kInStrips * kWarpStripBytes;
 
   static constexpr int kLeftBytes = kRows * kRowBytes;
-  static constexpr int kStageBytes = kLeftBytes + kCols * kRowBytes;
+  static constexpr int kStageBytes = kLeftBytes + kBlockCols * kRowBytes;
   static constexpr int kOutOffset = kStages * kStageBytes;
   static constexpr int kInOffset = kOutOffset + kConsumerWarps * kOutBuffers * kWarpStripBytes;
   static constexpr int kBarriersOffset = kInOffset + kConsumerWarps * kInBytes;
   static constexpr int kInBarriersOffset = kBarriersOffset + 2 * kStages * sizeof(uint64_t);
   static constexpr int kBytes = kInBarriersOffset + kConsumerWarps * sizeof(uint64_t);
 
-  static int TilesDown(int64_t rows) { return DivideUp(rows, kCluster * kRows); }
+  static int TilesDown(int64_t rows) { return DivideUp(rows, kClusterRows); }
   // Of this block's part of a cluster's tile.
   __device__ static int FirstRow(int down) {
-    return (down * kCluster + blockIdx.x % kCluster) * kRows;
+    return down * kClusterRows + (kPingPong ? 0 : BlockInCluster() * kRows);
+  }
+  // The two halves of the cluster's tile start at these columns. In ping-pong a block has one strip
+  // of each, in the upper rows and then in the lower ones.
+  __device__ static Corner CornerOf(int strip, int row, int col, int second_col) {
+    if (!kPingPong) return {row, (strip < 2 ? col : second_col) + strip % 2 * kRowHalves};
+    return {row + strip / 2 * kGroupRows,
+            (strip % 2 == 0 ? col : second_col) + BlockInCluster() * kRowHalves};
   }
 };
 
@@ -61,8 +81,6 @@ struct Factors {
   using Half = std::conditional_t<kLeft == DType::kF16, Fp16, Bf16>;
 };
 
-__device__ inline int BlockInCluster() { return blockIdx.x % kCluster; }
-
 // A place in the ring. The producer and the consumers go through the same sequence.
 template <typename S>
 struct Stage {
@@ -74,11 +92,30 @@ struct Stage {
   __device__ Barrier empty() const { return {full().address + 8}; }
   __device__ int parity() const { return count / S::kStages % 2; }
 
-  // These two load the terms from `k` on, for a tile that starts at this row or column.
+  // Loads the terms from `k` on, for a tile that starts at this row and these columns.
+  template <typename F>
+  __device__ void Load(const CUtensorMap& left_map, const CUtensorMap& right_map, int row, int col,
+                       int second_col, int k) const {
+    const int block = BlockInCluster();
+    if constexpr (S::kPingPong) {
+      static_assert(!F::kLeftTransposed);
+      LoadTileForBoth(left() + block * kSquareBytes, left_map, row + block * kGroupRows, k, full());
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const int own = S::CornerOf(half, row, col, second_col).col;
+        LoadTile(right() + half * kSquareBytes, right_map, F::kRightTransposed ? k : own,
+                 F::kRightTransposed ? own : k, full());
+      }
+    } else {
+      LoadLeft<F>(left_map, row, k);
+      LoadRightHalf<F>(block, right_map, block == 0 ? col : second_col, k);
+    }
+  }
+
+  // The parts of that, without ping-pong.
   template <typename F>
   __device__ void LoadLeft(const CUtensorMap& map, int row, int k) const {
     if constexpr (F::kLeftTransposed) {
-      static_assert(!S::kPingPong);
       LoadTile(left(), map, k, row, full());
       LoadTile(left() + kSquareBytes, map, k, row + kRowHalves, full());
     } else {
@@ -156,21 +193,19 @@ class Consumer {
   }
 
   // Starts to load the warp's rows of two strips, once it has read the last two.
-  __device__ void LoadInputs(const CUtensorMap& map, int row, int col, int second_col) const {
+  __device__ void LoadInputs(const CUtensorMap& map, int row_bytes, int row, int col,
+                             int second_col) const {
     FenceForTma();
     __syncwarp();
     if (Lane() != 0) return;
-    in_barrier().Expect(S::kInBytes);
+    in_barrier().Expect(2 * kWarpRows * row_bytes);
     LoadTile(in_buffer(), map, row + first_row(), col, in_barrier());
     LoadTile(in_buffer() + kWarpStripBytes, map, row + first_row(), second_col, in_barrier());
   }
-  __device__ void TakeInputs(Packed<Half> (&strips)[2][kStripVectors]) {
+  // Returns their address.
+  __device__ uint32_t AwaitInputs() {
     in_barrier().Wait(inputs_++ % 2);
-#pragma unroll
-    for (int i = 0; i < kStripVectors; ++i) {
-      strips[0][i] = LoadVector<Half>(in_buffer(), i);
-      strips[1][i] = LoadVector<Half>(in_buffer() + kWarpStripBytes, i);
-    }
+    return in_buffer();
   }
 
   // Starts the sums anew.
@@ -250,37 +285,57 @@ class Consumer {
     }
   }
 
-  // Stores the warp's rows of a tile 128 bytes wide, which fill(buffer) writes.
-  template <typename Fill>
-  __device__ void StoreBytes(const CUtensorMap& out, int row, int col, Fill fill) {
-    const uint32_t buffer = out_buffer(warp_) + stores_++ % S::kOutBuffers * kWarpStripBytes;
-    AwaitStores<S::kOutBuffers - 1>();
-    __syncwarp();
-    fill(buffer);
-    FenceForTma();
-    __syncwarp();
-    if (Lane() == 0) StoreTile(buffer, out, row + first_row(), col);
-  }
-
   // Stores vector(0), vector(1) and so on as a strip.
   template <typename Vectors>
   __device__ void StoreStrip(const CUtensorMap& out, int row, int col, Vectors vector) {
-    StoreBytes(out, row, col, [&](uint32_t buffer) {
+    const uint32_t buffer = Filled([&](uint32_t free) {
 #pragma unroll
-      for (int i = 0; i < kStripVectors; ++i) StoreVector(buffer, i, Packed<Half>::From(vector(i)));
+      for (int i = 0; i < kStripVectors; ++i) StoreVector(free, i, Packed<Half>::From(vector(i)));
     });
+    if (Lane() == 0) StoreTile(buffer, out, row + first_row(), col);
+  }
+
+  // Stores a strip of FP8 codes in both of a ping-pong tile's halves of the rows. codes(0, i) gives
+  // those of a vector in the upper one, and codes(1, i) in the lower.
+  template <typename Codes>
+  __device__ void StoreCodeStrips(const CUtensorMap& out, int row, int col, Codes codes) {
+    const uint32_t buffer = Filled([&](uint32_t free) {
+#pragma unroll
+      for (int i = 0; i < 2 * kStripVectors; ++i) {
+        const int part = i / kStripVectors;
+        StoreCodes<kRowHalves>(
+            free + SwizzledOffset<kRowHalves>(part * kWarpRows + Lane() / 4, i % kStripVectors),
+            codes(part, i % kStripVectors));
+      }
+    });
+    if (Lane() != 0) return;
+    StartStore(buffer, out, row + first_row(), col);
+    StoreTile(buffer + kWarpStripBytes / 2, out, row + kGroupRows + first_row(), col);
   }
 
   // The two halves of the tile start at these columns.
   __device__ void Store(const CUtensorMap& out, int row, int col, int second_col) {
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
-      StoreStrip(out, row, (strip < 2 ? col : second_col) + strip % 2 * kRowHalves,
+      const Corner corner = S::CornerOf(strip, row, col, second_col);
+      StoreStrip(out, corner.row, corner.col,
                  [&](int i) { return Vector(strip * kStripVectors + i); });
     }
   }
 
  private:
+  // The warp's next buffer for the result, once fill(buffer) has written it.
+  template <typename Fill>
+  __device__ uint32_t Filled(Fill fill) {
+    const uint32_t buffer = out_buffer(warp_) + stores_++ % S::kOutBuffers * kWarpStripBytes;
+    AwaitStores<S::kOutBuffers - 1>();
+    __syncwarp();
+    fill(buffer);
+    FenceForTma();
+    __syncwarp();
+    return buffer;
+  }
+
   __device__ uint32_t in_buffer() const {
     return next_.shared + S::kInOffset + warp_ * S::kInBytes;
   }
@@ -300,12 +355,15 @@ class Consumer {
       Stage<S>{next_.shared, next_.count - stages_ago}.empty().ArriveIn(Lane());
   }
 
-  template <typename Of>
+  // In ping-pong, the warpgroup has both squares of the left factor.
+  template <typename Of, int kPart = 0>
   __device__ void Step(const Stage<S>& stage, int step) {
-    sums_.Multiply<Of::kLeft, Of::kLeftTransposed, Of::kRightTransposed>(
-        Descriptor(stage.left() + warp_ % S::kTileWarps / 4 * kSquareBytes, Of::kLeftTransposed,
-                   step),
+    const int square = S::kPingPong ? kPart : warpgroup();
+    sums_.Multiply<Of::kLeft, Of::kLeftTransposed, Of::kRightTransposed, /*kAdds=*/true,
+                   S::kBlockCols, kPart>(
+        Descriptor(stage.left() + square * kSquareBytes, Of::kLeftTransposed, step),
         Descriptor(stage.right(), Of::kRightTransposed, step));
+    if constexpr (S::kPingPong && kPart == 0) Step<Of, 1>(stage, step);
   }
 
   __device__ void Add(int index, const Floats& values) {

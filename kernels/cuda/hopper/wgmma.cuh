@@ -68,11 +68,11 @@ __device__ inline uint64_t Descriptor(uint32_t address, bool transposed, int ste
 #define OCTET_32_SUMS(i) OCTET_16_SUMS(i), OCTET_16_SUMS(i + 16)
 #define OCTET_64_SUMS(i) OCTET_32_SUMS(i), OCTET_32_SUMS(i + 32)
 #define OCTET_128_SUMS(i) OCTET_64_SUMS(i), OCTET_64_SUMS(i + 64)
-// `count` is that of a thread's sums, and `inputs` names the operands that follow them.
-#define OCTET_WGMMA(count, shape, inputs, ...)                                         \
+// It takes `count` of a thread's sums from `first` on, and `inputs` names the operands after them.
+#define OCTET_WGMMA(count, first, shape, inputs, ...)                                  \
   asm volatile("wgmma.mma_async.sync.aligned.m64" shape " {" OCTET_##count##_REGISTERS \
                "}, " inputs ";"                                                        \
-               : OCTET_##count##_SUMS(0)                                               \
+               : OCTET_##count##_SUMS(first)                                           \
                : __VA_ARGS__)
 
 // A thread's share of a warpgroup's 64 x kCols sums. A warp has 16 rows. Of each 8 columns a thread
@@ -83,26 +83,32 @@ struct Sums {
   static constexpr int kVectors = kCount / kVector;
 
   // Starts to add one step of a product, or to replace the sums with it. The right factor is E4M3
-  // if the left one is FP8. Under 256 columns there is only BF16.
-  template <DType kLeft, bool kLeftTransposed, bool kRightTransposed, bool kAdds = true>
+  // if the left one is FP8. The sums may be those of several narrower products, as its `kPart`.
+  template <DType kLeft, bool kLeftTransposed, bool kRightTransposed, bool kAdds = true,
+            int kWidth = kCols, int kPart = 0>
   __device__ void Multiply(uint64_t left, uint64_t right) {
     using enum DType;
-    static_assert(kCols == 256 || kLeft == kBF16);
+    constexpr int kFirst = kPart * kWidth / 2;
 #define OCTET_INPUTS \
   "l"(left), "l"(right), "n"(int{kAdds}), "n"(int{kLeftTransposed}), "n"(int{kRightTransposed})
-    if constexpr (kCols == 64) {
-      OCTET_WGMMA(32, "n64k16.f32.bf16.bf16", "%32, %33, %34, 1, 1, %35, %36", OCTET_INPUTS);
-    } else if constexpr (kCols == 128) {
-      OCTET_WGMMA(64, "n128k16.f32.bf16.bf16", "%64, %65, %66, 1, 1, %67, %68", OCTET_INPUTS);
-    } else if constexpr (kLeft == kBF16) {
-      OCTET_WGMMA(128, "n256k16.f32.bf16.bf16", "%128, %129, %130, 1, 1, %131, %132", OCTET_INPUTS);
-    } else if constexpr (kLeft == kF16) {
-      OCTET_WGMMA(128, "n256k16.f32.f16.f16", "%128, %129, %130, 1, 1, %131, %132", OCTET_INPUTS);
-    } else if constexpr (kLeft == kE4M3) {
-      OCTET_WGMMA(128, "n256k32.f32.e4m3.e4m3", "%128, %129, %130, 1, 1", OCTET_INPUTS);
+#define OCTET_IN_FORMAT(count, width, inputs, layouts)                                   \
+  if constexpr (kLeft == kBF16) {                                                        \
+    OCTET_WGMMA(count, kFirst, width "k16.f32.bf16.bf16", inputs layouts, OCTET_INPUTS); \
+  } else if constexpr (kLeft == kF16) {                                                  \
+    OCTET_WGMMA(count, kFirst, width "k16.f32.f16.f16", inputs layouts, OCTET_INPUTS);   \
+  } else if constexpr (kLeft == kE4M3) {                                                 \
+    OCTET_WGMMA(count, kFirst, width "k32.f32.e4m3.e4m3", inputs, OCTET_INPUTS);         \
+  } else {                                                                               \
+    OCTET_WGMMA(count, kFirst, width "k32.f32.e5m2.e4m3", inputs, OCTET_INPUTS);         \
+  }
+    if constexpr (kWidth == 64) {
+      OCTET_IN_FORMAT(32, "n64", "%32, %33, %34, 1, 1", ", %35, %36")
+    } else if constexpr (kWidth == 128) {
+      OCTET_IN_FORMAT(64, "n128", "%64, %65, %66, 1, 1", ", %67, %68")
     } else {
-      OCTET_WGMMA(128, "n256k32.f32.e5m2.e4m3", "%128, %129, %130, 1, 1", OCTET_INPUTS);
+      OCTET_IN_FORMAT(128, "n256", "%128, %129, %130, 1, 1", ", %131, %132")
     }
+#undef OCTET_IN_FORMAT
 #undef OCTET_INPUTS
   }
 
@@ -112,10 +118,10 @@ struct Sums {
 #define OCTET_INPUTS \
   "r"(left.pairs[0]), "r"(left.pairs[1]), "r"(left.pairs[2]), "r"(left.pairs[3]), "l"(right)
     if constexpr (kCols == 64) {
-      OCTET_WGMMA(32, "n64k16.f32.bf16.bf16", "{%32, %33, %34, %35}, %36, 1, 1, 1, 1",
+      OCTET_WGMMA(32, 0, "n64k16.f32.bf16.bf16", "{%32, %33, %34, %35}, %36, 1, 1, 1, 1",
                   OCTET_INPUTS);
     } else {
-      OCTET_WGMMA(64, "n128k16.f32.bf16.bf16", "{%64, %65, %66, %67}, %68, 1, 1, 1, 1",
+      OCTET_WGMMA(64, 0, "n128k16.f32.bf16.bf16", "{%64, %65, %66, %67}, %68, 1, 1, 1, 1",
                   OCTET_INPUTS);
     }
 #undef OCTET_INPUTS

@@ -212,6 +212,22 @@ TEST_P(OnDevice, GradientsInNarrowFormatsErrAtMostTwiceAsMuchAsPyTorchs) {
   }
 }
 
+TEST_P(OnDevice, GluInputsInFp8ChangeNoLossAndAddNoMoreErrorThanTheirFormatHas) {
+  for (const char* family : {"qwen2", "gemma3"}) {
+    SCOPED_TRACE(family);
+    const Samples samples = Samples::Golden(family);
+    const Rig plain(backend(), family, Holding(512, Fp8()));
+    const Rig rig(backend(), family, Holding(512, WithFp8GluInputs()));
+    const Rig exact(Cpu(), family, Holding(512));
+    exact.Step(samples);
+    EXPECT_EQ(rig.Step(samples).loss, plain.Step(samples).loss);
+    EXPECT_NE(rig.Gradients(), plain.Gradients());
+    // E4M3 rounds by at most a sixteenth.
+    EXPECT_LT(RelativeDistance(rig.Gradients(), exact.Gradients()),
+              std::hypot(RelativeDistance(plain.Gradients(), exact.Gradients()), 0.0625));
+  }
+}
+
 Precision WithFp8Head() {
   Precision precision = Fp8();
   precision.recipe.head = true;

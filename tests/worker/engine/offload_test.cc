@@ -70,7 +70,7 @@ TEST_P(OnDevice, RecomputeAndOffloadChangeNoBitOfExperts) {
 
 TEST_P(OnDevice, RecomputeAndOffloadChangeNoBitInAnyFormat) {
   for (const Precision& precision :
-       {Fp8(false), O2(), Precision{kBF16, false, {}, kBF16, kBF16, kSquare8},
+       {Fp8(false), WithFp8GluInputs(), O2(), Precision{kBF16, false, {}, kBF16, kBF16, kSquare8},
         Precision{kF16, false, {}, kF16, kBF16, kBF16}}) {
     ExpectSameBits(backend(), Deep("qwen2"), precision);
   }

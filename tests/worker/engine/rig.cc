@@ -154,6 +154,8 @@ Precision Bf16() { return {.activations = DType::kBF16}; }
 
 Precision Fp8(bool delayed) { return {DType::kBF16, true, {.delayed = delayed}}; }
 
+Precision WithFp8GluInputs() { return {DType::kBF16, true, {.glu_inputs = true}}; }
+
 Rig::Rig(Backend& backend, ModelConfig model, const Layout& layout, const EngineSettings& settings,
          const TrainingOptions& options)
     : config(std::move(model)),

@@ -77,6 +77,7 @@ Precision Fp16();
 Precision O2();
 Precision Bf16();
 Precision Fp8(bool delayed = true);
+Precision WithFp8GluInputs();
 
 // An engine with all that it needs. Failures to set it up end the test program.
 class Rig {

@@ -88,10 +88,30 @@ TEST(Passes, ALayerSavesWhatItsBackwardReadsAndNoMore) {
   EXPECT_EQ(SavedBytesOfAToken(Compiled(config, Bf16()), 1), always + 2 * 3 * 64);
   // The inputs of three GEMMs in one byte each. SwiGLU's backward writes that of the fourth.
   EXPECT_EQ(SavedBytesOfAToken(Compiled(config, Fp8()), 1), always + 3 * 64);
+  // SwiGLU's input in one byte too, with one scale.
+  EXPECT_EQ(SavedBytesOfAToken(Compiled(config, WithFp8GluInputs()), 1), always + 3 * 64 - 128 + 4);
   const Program selective = Compiled(config, Bf16(), {.selective = true});
   EXPECT_EQ(SavedBytesOfAToken(selective, 1), always);
   EXPECT_EQ(SavedBytesOfAToken(selective, 2), always - 2 * 128);
   EXPECT_EQ(SavedBytesOfAToken(Compiled(config, Bf16(), {.recomputed_layers = 5}), 1), 2 * 64);
+}
+
+TEST(Passes, AGlusCodesAreSavedOrRecomputedButItsWideInputIsNeverSaved) {
+  // An adapter's gradient reads the GLU's result too.
+  const TrainingOptions options = {.adapter = {4, 4, false, 0, {"all-linear"}}};
+  const Program program = CompileTraining(Trace(Deep("qwen2"), options)->forward,
+                                          WithFp8GluInputs(), {.selective = true});
+  std::vector<bool> saves_codes;
+  for (const Node& node : program.list.nodes) {
+    const auto* glu = node.op.As<ops::GluLinear>();
+    if (glu == nullptr || node.phase != Phase::kForward) continue;
+    EXPECT_FALSE(glu->keeps_gate_up);
+    saves_codes.push_back(program.list[glu->rounded.codes].saved);
+    EXPECT_EQ(program.list[glu->rounded.scales].saved, saves_codes.back());
+  }
+  // Every fourth layer recomputes its widest GEMM.
+  EXPECT_THAT(saves_codes, ElementsAre(true, true, false, true, true));
+  EXPECT_THAT(OpsIn(program, 2, Phase::kRecompute), Contains("linear, swiglu"));
 }
 
 TEST(Passes, RecomputeRunsOnlyWhatBackwardReadsAndSparesTheLastLayer) {

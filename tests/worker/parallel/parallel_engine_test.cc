@@ -156,7 +156,8 @@ TEST(SplitEngine, NarrowFormatsAreAsNearToFp32AsOnOneRank) {
   const Trained exact = Train(whole);
   Precision with_head = Fp8();
   with_head.recipe.head = true;
-  for (const Precision& precision : {Bf16(), Fp8(), Fp8(/*delayed=*/false), with_head, O2()}) {
+  for (const Precision& precision :
+       {Bf16(), Fp8(), Fp8(/*delayed=*/false), with_head, WithFp8GluInputs(), O2()}) {
     whole.layout.precision = precision;
     const double alone = RelativeDistance(Train(whole).change, exact.change);
     const Trained split = Train(whole.With({4, 2}, kAll, "shard_grad_op"));
