@@ -24,6 +24,11 @@ function(octet_test name)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   target_link_libraries(${name} PRIVATE ${ARG_DEPS} octet_testing GTest::gmock GTest::gtest_main)
   target_compile_options(${name} PRIVATE -O0)
+  set(seconds 300)
+  if(OCTET_SANITIZE)
+    # Instrumented code runs up to ten times as long.
+    set(seconds 900)
+  endif()
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-                       PROPERTIES TIMEOUT 300 LABELS ${name})
+                       PROPERTIES TIMEOUT ${seconds} LABELS ${name})
 endfunction()
