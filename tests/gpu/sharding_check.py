@@ -177,7 +177,7 @@ def main() -> int:
         for ranks in (2, 4)
         for compute in args.formats
     ]
-    runs.append(Run(args.formats[0], args.only[0], 2, "drop_reduction"))
+    runs.append(Run(args.formats[0], STRATEGIES[0], 2, "drop_reduction"))
     alone: dict[str, list[float]] = {}
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(args.jobs) as pool:
         write_job(args, Path(scratch))
