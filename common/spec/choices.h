@@ -19,6 +19,7 @@ inline const std::map<std::string, std::vector<std::string>>& ChoiceFields() {
       {"precision.communication", {"auto", "fp32", "bf16", "fp8"}},
       {"precision.compute", {"auto", "fp32", "bf16", "fp16", "fp8"}},
       {"precision.fp8.format", {"hybrid", "e4m3"}},
+      {"precision.fp8.glu_inputs", {"auto", "bf16", "fp8"}},
       {"precision.fp8.scaling", {"auto", "current", "delayed"}},
       {"precision.gradients", {"auto", "fp32", "bf16", "fp8"}},
       {"precision.level", {"o1", "o2", "o3"}},

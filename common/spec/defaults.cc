@@ -31,7 +31,14 @@ constexpr const char* kDefaults = R"pb(
     gradients: "auto"
     moments: "auto"
     communication: "auto"
-    fp8 { format: "hybrid" scaling: "auto" amax_history: 16 margin: 0 head: false }
+    fp8 {
+      format: "hybrid"
+      scaling: "auto"
+      amax_history: 16
+      margin: 0
+      head: false
+      glu_inputs: "bf16"
+    }
     loss_scale { initial: 65536 window: 1000 hysteresis: 1 floor: 1 }
   }
   sharding { strategy: "auto" }

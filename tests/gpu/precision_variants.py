@@ -12,6 +12,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "fp8-delayed": {"compute": "fp8", "fp8": {"scaling": "delayed"}, **_FP32_STATE},
     "fp8-e4m3": {"compute": "fp8", "fp8": {"format": "e4m3"}, **_FP32_STATE},
     "fp8-bf16-storage": {"compute": "fp8", **_BF16_STATE},
+    "fp8-fp32-weights": {"compute": "fp8", **_BF16_STATE, "weights": "fp32"},
+    "fp8-glu": {"compute": "fp8", "fp8": {"glu_inputs": "fp8"}, **_BF16_STATE},
     "fp8-head": {"compute": "fp8", "fp8": {"head": True}, **_BF16_STATE},
 }
 

@@ -51,6 +51,7 @@ void RecordLayout(const Layout& layout, v1::JobSpec& spec) {
   formats.set_moments(SettingOf(precision.moments));
   formats.set_communication(SettingOf(precision.communication));
   formats.mutable_fp8()->set_scaling(precision.recipe.delayed ? "delayed" : "current");
+  formats.mutable_fp8()->set_glu_inputs(precision.recipe.glu_inputs ? "fp8" : "bf16");
   if (spec.has_adapter()) {
     const CodeFormat codes = precision.base.codes;
     spec.mutable_adapter()->set_base(codes == CodeFormat::kNone ? NameOf(precision.activations)

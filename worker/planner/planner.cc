@@ -22,7 +22,7 @@ void Avoid(std::vector<Candidate>& candidates, Flaw flaw) {
 }
 
 // `candidates` are in the order of preference.
-Layout Choose(std::vector<Candidate> candidates, const PlanRequest& request) {
+Candidate Choose(std::vector<Candidate> candidates, const PlanRequest& request) {
   Avoid(candidates, [](const Candidate& c) { return c.loses_gradient; });
   if (request.fleet.mesh.nodes > 1) {
     // How the network compares with the host's link is not known, and sharding is made for it.
@@ -39,9 +39,34 @@ Layout Choose(std::vector<Candidate> candidates, const PlanRequest& request) {
   }
   const auto seconds = [](const Candidate& c) { return c.layout.prediction.seconds; };
   const double fastest = seconds(std::ranges::min(candidates, {}, seconds));
-  return std::ranges::find_if(candidates,
-                              [&](const Candidate& c) { return seconds(c) <= 1.1 * fastest; })
-      ->layout;
+  return *std::ranges::find_if(candidates,
+                               [&](const Candidate& c) { return seconds(c) <= 1.1 * fastest; });
+}
+
+// Two further roundings add little to those of FP8 GEMMs, so a small gain is worth them.
+Layout RoundedWhereFaster(Candidate best, const v1::JobSpec& spec, const PlanRequest& request) {
+  Search search(spec, request, FirstPart(request, best.layout.parallelism).value());
+  const auto take_if_faster = [&](const Precision& narrow, double least_gain) {
+    const std::optional<Candidate> other = search.Fastest(narrow, best.layout.sharding);
+    if (other && other->loses_gradient <= best.loses_gradient &&
+        other->crossings <= best.crossings &&
+        least_gain * other->layout.prediction.seconds < best.layout.prediction.seconds) {
+      best = *other;
+    }
+  };
+  // This one gains by what the freed memory is then used for.
+  if (Precision narrow = best.layout.precision; spec.precision().fp8().glu_inputs() == "auto") {
+    narrow.recipe.glu_inputs = true;
+    take_if_faster(narrow, 1.01);
+  }
+  // A step of one micro-batch accumulates nothing, so BF16 rounds each gradient only once.
+  const bool is_summed = best.micro_batches > 1 || spec.has_session();
+  if (Precision narrow = best.layout.precision;
+      spec.precision().gradients() == "auto" && !is_summed) {
+    narrow.gradients = DType::kBF16;
+    take_if_faster(narrow, 1.02);
+  }
+  return best.layout;
 }
 
 std::vector<Resort> ResortsOf(const v1::JobSpec& spec) {
@@ -61,8 +86,7 @@ PlanRequest Untimed(PlanRequest request, const v1::JobSpec& spec, bool is_split)
   return request;
 }
 
-struct Found {
-  Layout layout;
+struct Found : Candidate {
   // The last that it needs.
   Resort resort = Resort::kNone;
 };
@@ -148,6 +172,8 @@ absl::StatusOr<Layout> PlanLayout(const v1::JobSpec& spec, const PlanRequest& re
   if (!best) return absl::ResourceExhaustedError(ExplainRefusal(spec, request));
 
   Layout& layout = best->layout;
+  if (layout.precision.fp8 && request.backend.device().is_gpu())
+    layout = RoundedWhereFaster(*best, spec, Untimed(request, spec, /*is_split=*/false));
   // Otherwise the search has had the request's own rates.
   if (!request.fleet.cpu_rates && !spec.training().deterministic()) return layout;
   layout.prediction = Predict(layout, request);

@@ -113,8 +113,11 @@ absl::StatusOr<std::vector<Precision>> PrecisionChoices(const v1::JobSpec& job,
   if (spec.compute() == "fp8" && !fp8.ok()) return fp8;
 
   const Fp8Recipe recipe = {spec.fp8().format() == "e4m3" ? DType::kE4M3 : DType::kE5M2,
-                            spec.fp8().scaling() != "current", spec.fp8().amax_history(),
-                            spec.fp8().margin(), spec.fp8().head()};
+                            spec.fp8().scaling() != "current",
+                            spec.fp8().amax_history(),
+                            spec.fp8().margin(),
+                            spec.fp8().head(),
+                            spec.fp8().glu_inputs() == "fp8"};
   const bool automatic = spec.compute() == "auto";
   const auto is_narrow = [](const std::string& format) {
     return Format(format, DType::kF32) != DType::kF32;

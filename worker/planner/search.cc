@@ -88,8 +88,8 @@ Search::Search(const v1::JobSpec& spec, const PlanRequest& request,
       request_(request),
       part_(std::move(part)),
       budget_(spec, request, part_.get()),
-      cost_(request, *part_, parallelism_,
-            StepShapeOf(request.workload.dataset, request.workload.samples)) {}
+      step_(StepShapeOf(request.workload.dataset, request.workload.samples)),
+      cost_(request, *part_, parallelism_, step_) {}
 
 int64_t Search::LargestTokens() const {
   const Workload& workload = request_.workload;
@@ -112,9 +112,9 @@ int64_t Search::SmallestTokens() const {
 const std::vector<Search::Size>& Search::Sizes() {
   if (!sizes_.empty()) return sizes_;
   const int64_t largest = LargestTokens();
-  const int64_t step = StepShapeOf(request_.workload.dataset, request_.workload.samples).tokens;
-  const double long_step = std::min<double>(kLongStep * step, request_.workload.max_step_tokens) *
-                           parallelism_.ranks() / ranks();
+  const double long_step =
+      std::min<double>(kLongStep * step_.tokens, request_.workload.max_step_tokens) *
+      parallelism_.ranks() / ranks();
   for (int64_t tokens = SmallestTokens();;
        tokens = std::min(largest, RoundUp(tokens + 1, kTokenStride * parallelism_.context))) {
     const int64_t count = MicroBatchCount(request_, Plain({}, {}, {}, tokens));
@@ -183,10 +183,14 @@ Layout Search::Plain(const Precision& precision, const Sharding& sharding, const
           .parallelism = parallelism_};
 }
 
+Search::ProgramFormats Search::FormatsOf(const Layout& layout) {
+  return {layout.precision.activations, layout.precision.fp8, layout.precision.recipe.glu_inputs};
+}
+
 const std::vector<Stage>& Search::Compiled(const Layout& layout) {
   const MemoryPolicy& policy = layout.activations;
-  std::vector<Stage>& stages = stages_[{layout.precision.activations, layout.precision.fp8,
-                                        policy.selective, policy.recomputed_layers}];
+  std::vector<Stage>& stages =
+      stages_[{FormatsOf(layout), policy.selective, policy.recomputed_layers}];
   if (stages.empty()) stages = Stage::All(request_.graph, part_, layout);
   return stages;
 }
@@ -212,9 +216,8 @@ Bytes Search::WorkspaceOf(const Layout& layout) {
 }
 
 Bytes Search::ActivationsOf(const Layout& layout) {
-  const Precision& precision = layout.precision;
-  const auto [entry, is_new] = activations_.try_emplace(
-      {precision.activations, precision.fp8, layout.tokens, layout.activations});
+  const auto [entry, is_new] =
+      activations_.try_emplace({FormatsOf(layout), layout.tokens, layout.activations});
   if (!is_new) return entry->second;
   return entry->second = MostOf(Compiled(layout), [&](const Stage& stage, Arenas& arenas) {
            const ActivationMemory unbacked(arenas, stage,

@@ -74,16 +74,21 @@ class Search {
   // The layout, or one that recomputes more if the memory that this frees is worth the time.
   Candidate Cheapest(Layout layout, Tier tier, const Size& size, const Bytes& others);
 
+  // Those of a job's formats that may vary in a search, and that its op lists depend on.
+  using ProgramFormats = std::tuple<DType, bool, bool>;
+  static ProgramFormats FormatsOf(const Layout& layout);
+
   const v1::JobSpec& spec_;
   const PlanRequest& request_;
   std::shared_ptr<const ModelPart> part_;
   const Parallelism& parallelism_ = part_->chunks.front().parallelism;
-  std::map<std::tuple<DType, bool, bool, int>, std::vector<Stage>> stages_;
+  std::map<std::tuple<ProgramFormats, bool, int>, std::vector<Stage>> stages_;
   Budget budget_;
   std::vector<Size> sizes_;
+  StepShape step_;
   StepCost cost_;
   std::map<std::pair<DType, int64_t>, Bytes> workspaces_;
-  std::map<std::tuple<DType, bool, int64_t, MemoryPolicy>, Bytes> activations_;
+  std::map<std::tuple<ProgramFormats, int64_t, MemoryPolicy>, Bytes> activations_;
 };
 
 // The first rank's part of the model. Refuses a split that the model or the device does not allow.

@@ -81,8 +81,8 @@ double StageCost::UpdateSeconds(const Layout& layout) const {
   const double moments = 2.0 * SizeOf(precision.moments);
   const bool is_cast = precision.fp8 || precision.weights != precision.activations;
   // The ranks that share an FP8 weight measure it in a pass of its own, to agree on its scale.
-  const bool is_measured = precision.fp8 && layout.mesh.Shards(layout.sharding.optimizer) > 1;
-  const double cast_reads = is_measured ? 2 : is_cast ? 1 : 0;
+  const bool reads_twice = precision.fp8 && layout.mesh.Shards(layout.sharding.optimizer) > 1;
+  const double cast_reads = reads_twice ? 2 : is_cast ? 1 : 0;
   const double device =
       2 * (weight + gradient + moments) + cast_reads * weight + (cast_reads > 0 ? 2 : 0);
   double link = layout.offload.optimizer ? moments : 0;

@@ -295,6 +295,33 @@ TEST(Planner, AMicroBatchThatHoldsAWholeStepLeavesRoomForLongerOnes) {
   EXPECT_EQ(tokens(8192), 4 * 2048 * 5 / 4);
 }
 
+TEST(Planner, AutoSavesGluInputsInFp8OnlyWhereMemoryIsShort) {
+  const auto rounds = [](const DeviceInfo& card, const std::string& settings) {
+    return Plan(Model(2048, 8192, 16), card, settings).value().precision.recipe.glu_inputs;
+  };
+  const std::string tight = "memory { limit: '14GiB' } ";
+  const std::string automatic = "precision { fp8 { glu_inputs: 'auto' } }";
+  EXPECT_FALSE(rounds(kH100, automatic));
+  EXPECT_TRUE(rounds(kH100, tight + automatic));
+  EXPECT_FALSE(rounds(kA100, tight + automatic));
+  EXPECT_FALSE(rounds(kH100, tight));
+  EXPECT_TRUE(rounds(kH100, "precision { fp8 { glu_inputs: 'fp8' } }"));
+}
+
+TEST(Planner, AutoStoresFp8GradientsThatAreNeverSummedInBf16) {
+  const auto gradients = [](const std::string& settings, int count) {
+    return Plan(Model(2048, 8192, 16), kH100, settings, count).value().precision.gradients;
+  };
+  EXPECT_EQ(gradients("", 4), DType::kBF16);
+  EXPECT_EQ(gradients("training { micro_batch_tokens: 4096 }", 4), DType::kF32);
+  EXPECT_EQ(gradients("precision { gradients: 'fp32' }", 4), DType::kF32);
+  EXPECT_EQ(gradients("precision { compute: 'bf16' }", 4), DType::kF32);
+  // Its client may add up any number of calls.
+  EXPECT_EQ(gradients("session {}", 4), DType::kF32);
+  // Nothing would be gained.
+  EXPECT_EQ(gradients("adapter { rank: 8 }", 4), DType::kF32);
+}
+
 TEST(Planner, AutoDoesNotSumHundredsOfMicroBatchesInBf16) {
   const std::string settings = "training { micro_batch_tokens: 2048 } memory { limit: '60GiB' }";
   EXPECT_EQ(Plan(Model(4096, 14336, 32), kH100, settings, 16).value().precision.gradients,
