@@ -45,8 +45,9 @@ Candidate Choose(std::vector<Candidate> candidates, const PlanRequest& request) 
 
 // Two further roundings add little to those of FP8 GEMMs, so a small gain is worth them.
 Layout RoundedWhereFaster(Candidate best, const v1::JobSpec& spec, const PlanRequest& request) {
-  Search search(spec, request, FirstPart(request, best.layout.parallelism).value());
   const auto take_if_faster = [&](const Precision& narrow, double least_gain) {
+    if (narrow == best.layout.precision) return;
+    Search search(spec, request, FirstPart(request, best.layout.parallelism).value());
     const std::optional<Candidate> other = search.Fastest(narrow, best.layout.sharding);
     if (other && other->loses_gradient <= best.loses_gradient &&
         other->crossings <= best.crossings &&
