@@ -10,13 +10,11 @@ namespace {
 constexpr int kRowThreads = 1024;
 constexpr int kInFlight = 4;
 
-__device__ float Exp(float x) { return FastExp2(x * kLog2E); }
-
 // The largest value so far, and the sum of exp(value - largest).
 struct RunningSum {
   __device__ void Raise(float value) {
     value = fmaxf(value, largest);
-    sum *= Exp(largest - value);
+    sum *= FastExp(largest - value);
     largest = value;
   }
 
@@ -84,7 +82,7 @@ __global__ void __launch_bounds__(kRowThreads)
       for (int j = 1; j < kVector; ++j) largest = fmaxf(largest, values[j]);
       running.Raise(largest);
 #pragma unroll
-      for (int j = 0; j < kVector; ++j) running.sum += Exp(values[j] - running.largest);
+      for (int j = 0; j < kVector; ++j) running.sum += FastExp(values[j] - running.largest);
     }
   }
   const float warp_largest = WarpMax(running.largest);
@@ -104,7 +102,7 @@ __global__ void __launch_bounds__(kRowThreads)
     if (col >= cols) continue;
     Floats values = Logits(col < kept ? Load(cache + col) : Load(row + col), col, vocab_size);
 #pragma unroll
-    for (int j = 0; j < kVector; ++j) values[j] = Exp(values[j] - log_sum_exp);
+    for (int j = 0; j < kVector; ++j) values[j] = FastExp(values[j] - log_sum_exp);
     if (label >= col && label < col + kVector) [[unlikely]] {
 #pragma unroll
       for (int j = 0; j < kVector; ++j) values[j] -= col + j == label ? 1 : 0;

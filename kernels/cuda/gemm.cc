@@ -221,6 +221,7 @@ Gemms::Algorithm Gemms::Choose(const Plan& plan, const ops::Gemm& args) {
   auto& both = timed_[shape];
   Timed& timed = both[is_fast];
   const Algorithm* known = deterministic_ ? nullptr : cache_.Find(kind);
+  // The cache outlasts releases, so it may have one that Suggestions leaves out.
   if (known != nullptr && HasLargeClusters(*known)) known = nullptr;
   if (known != nullptr && tokens > timed.tokens) timed = {tokens, *known};
   // Timing holds up training, so a shape is timed again only for over twice as many tokens.

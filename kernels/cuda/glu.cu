@@ -1,3 +1,4 @@
+#include "kernels/cuda/blocks.cuh"
 #include "kernels/cuda/glu.cuh"
 #include "kernels/cuda/tile.cuh"
 
@@ -43,10 +44,7 @@ struct GateUp {
   }
 
   __device__ static Packed<Half> Decode(uint2 codes, float scale) {
-    return Packed<Half>::From(EachOf([&](int j) {
-      const float2 pair = DecodeE4m3((j < 4 ? codes.x : codes.y) >> j / 2 % 2 * 16);
-      return (j % 2 == 0 ? pair.x : pair.y) * scale;
-    }));
+    return Packed<Half>::From(Unscaled(DecodeBytes(DType::kE4M3, codes), scale));
   }
 
   Packed<Half> gate[kPatchRows];

@@ -11,7 +11,7 @@ namespace octet::cuda {
 
 template <ops::Activation kActivation>
 __device__ float Sigmoid(float gate) {
-  return FastInverse(1 + FastExp2(-kLog2E * ops::Logit<kActivation>(gate)));
+  return FastInverse(1 + FastExp(-ops::Logit<kActivation>(gate)));
 }
 
 template <ops::Activation kActivation>
@@ -49,10 +49,6 @@ __device__ inline float& ScaleOf(const ops::GateUpCodes& rounded, int row, int c
 // The exact inverse of a power of two.
 __device__ inline float InverseOfScale(float scale) {
   return __uint_as_float(2 * __float_as_uint(1) - __float_as_uint(scale));
-}
-
-__device__ inline float2 DecodeE4m3(uint16_t pair) {
-  return __half22float2(__nv_cvt_fp8x2_to_halfraw2(pair, __NV_E4M3));
 }
 
 // Calls visit(std::integral_constant<Activation, ...>).

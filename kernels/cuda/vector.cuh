@@ -51,6 +51,8 @@ __device__ inline float FastExp2(float x) {
   return x;
 }
 
+__device__ inline float FastExp(float x) { return FastExp2(x * kLog2E); }
+
 __device__ inline float FastInverse(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "kernels/cuda/fp8_sums.h"
-#include "kernels/cuda/hopper/pipeline.cuh"
+#include "kernels/cuda/hopper/consumer.cuh"
 
-// The kernel around the pipeline. A `Problem` is its argument, and has
+// The kernel around the producer and the consumers. A `Problem` is its argument, and has
 //   Factors                          their formats
 //   Schedule                         a Schedule
 //   tiles                            a TileGrid

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/cuda/glu.cuh"
-#include "kernels/cuda/hopper/pipeline.cuh"
+#include "kernels/cuda/hopper/consumer.cuh"
 
 // How a GLU's input gets from the forward GEMM's epilogue to the backward one's: in 16 bits, or as
 // GateUpCodes, whose blocks are strips here.
@@ -102,7 +102,8 @@ class RoundedInputs {
   }
   __device__ Floats Vector(int half, int index) const {
     return EachOf([&](int j) {
-      const float2 pair = DecodeE4m3(pairs_[half][index][j / 2]);
+      const float2 pair =
+          __half22float2(__nv_cvt_fp8x2_to_halfraw2(pairs_[half][index][j / 2], __NV_E4M3));
       return (j % 2 == 0 ? pair.x : pair.y) * scales_[RowOfValue(j)];
     });
   }
