@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/rpc/token.h"
 #include "common/rpc/transport.h"
+#include "common/status.h"
 
 namespace octet::rpc {
 namespace {
@@ -55,6 +56,7 @@ absl::StatusOr<Connection> Connection::Open(const ConnectionOptions& options) {
   OCTET_ASSIGN_OR_RETURN(connection.token_, FindToken(options));
   std::shared_ptr<grpc::ChannelCredentials> credentials = grpc::InsecureChannelCredentials();
   if (!options.tls_ca.empty()) {
+    StartOpenSsl();
     grpc::SslCredentialsOptions tls;
     OCTET_ASSIGN_OR_RETURN(tls.pem_root_certs, ReadPem(options.tls_ca, "CERTIFICATE"));
     credentials = grpc::SslCredentials(tls);

@@ -45,6 +45,7 @@ absl::StatusOr<std::unique_ptr<grpc::Server>> Listener::Serve(
                              kPingIntervalMs / 2);
   std::shared_ptr<grpc::ServerCredentials> credentials = grpc::InsecureServerCredentials();
   if (!certificate_.empty()) {
+    StartOpenSsl();
     grpc::SslServerCredentialsOptions tls;
     tls.pem_key_cert_pairs.push_back({.private_key = key_, .cert_chain = certificate_});
     credentials = grpc::SslServerCredentials(tls);
