@@ -29,10 +29,13 @@ class Run:
     # What the engine allocated, if the job ran to its end, and NVML's peak with CUDA's own share.
     allocated_bytes: int | None
     peak_bytes: int
+    # Of the last step: copies to and from the host that computation did not hide.
+    offload_share: float
 
     def memory(self) -> str:
         own = f" ({self.allocated_bytes / 2**30:.2f} allocated)" if self.allocated_bytes else ""
-        return f"{self.peak_bytes / 2**30:.2f} GiB{own}"
+        waits = f", {self.offload_share:.1%} waiting for offload" if self.offload_share else ""
+        return f"{self.peak_bytes / 2**30:.2f} GiB{own}{waits}"
 
     def per_second(self, field: str) -> float:
         return self.total(field) / self.total("seconds")
@@ -76,5 +79,9 @@ def timed_run(octet: Path, spec: dict[str, Any], steps: int, warm_up: int = WARM
             process.send_signal(signal.SIGINT)
             process.wait()
         resolved = json.loads((output / "job.json").read_text())
-        allocated = int(json.loads(answer)["plan"]["device_bytes"]) if answer else None
-        return Run(lines[warm_up:], resolved, first_report, allocated, peak)
+        allocated, offload_share = None, 0.0
+        if answer:
+            ended = json.loads(answer)
+            allocated = int(ended["plan"]["device_bytes"])
+            offload_share = ended["last_step"]["phase_seconds"]["offload"] / lines[-1]["seconds"]
+        return Run(lines[warm_up:], resolved, first_report, allocated, peak, offload_share)
