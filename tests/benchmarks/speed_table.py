@@ -204,7 +204,9 @@ def share_row(work: str, speed: float, ordinary: float) -> str:
 
 
 def start_up(args: argparse.Namespace) -> str:
-    seconds = timed_run(args.bin / "octet", job(args, QWEN, "fp8"), 1).start_up_seconds()
+    """Runs twice, since the first run on a card also times cuBLASLt's algorithms."""
+    runs = [timed_run(args.bin / "octet", job(args, QWEN, "fp8"), 1) for _ in range(2)]
+    seconds = runs[-1].start_up_seconds()
     return f"| {QWEN.name}, from `octet run` to training, second run | {seconds:.1f} s | | |"
 
 
