@@ -11,6 +11,7 @@ __device__ int StartOf(const ops::Packing& packing, int sample) {
 
 __global__ void IndexPackedKernel(const AttentionShape shape, const ops::Packing packing,
                                   const SampleIndex index) {
+  AwaitPreviousKernel();
   const int sample = ThreadInGrid();
   if (sample > index.batch) return;
   const int64_t start = StartOf(packing, sample);
@@ -23,6 +24,7 @@ __global__ void IndexPackedKernel(const AttentionShape shape, const ops::Packing
 // Each slot's thread looks for its own sample. There are at most about a thousand, all in cache.
 __global__ void IndexPaddedKernel(const ops::Packing packing, const PaddedBatch batch,
                                   const SampleIndex index) {
+  AwaitPreviousKernel();
   const int slot = ThreadInGrid();
   if (slot >= index.batch) return;
   index.lengths[slot] = 1;
@@ -40,6 +42,7 @@ __global__ void IndexPaddedKernel(const ops::Packing packing, const PaddedBatch 
 template <typename Unit>
 __global__ void CopyKernel(const PaddedBatch batch, const SampleIndex index, Unit* packed,
                            int width, Unit* slots, bool pad) {
+  AwaitPreviousKernel();
   const int col = ThreadInGrid() % width;
   const int row = ThreadInGrid() / width % batch.length;
   const int64_t slot = ThreadInGrid() / width / batch.length;
@@ -59,8 +62,8 @@ void Copy(const Launch& launch, const PaddedBatch& batch, const SampleIndex& ind
           const Tensor& packed, void* slots, bool pad) {
   const auto run = [&]<typename Unit>(Unit, int width) {
     const int64_t threads = int64_t{pad ? index.batch : batch.count} * batch.length * width;
-    CopyKernel<<<BlocksFor(threads), kThreads, 0, launch.stream>>>(
-        batch, index, packed.as<Unit>(), width, static_cast<Unit*>(slots), pad);
+    Enqueue(launch, CopyKernel<Unit>, {BlocksFor(threads), kThreads}, batch, index,
+            packed.as<Unit>(), width, static_cast<Unit*>(slots), pad);
   };
   if (packed.dtype == DType::kF32) return run(float{}, packed.cols);
   run(uint4{}, packed.cols / kVector);
@@ -70,13 +73,12 @@ void Copy(const Launch& launch, const PaddedBatch& batch, const SampleIndex& ind
 
 void IndexPacked(const Launch& launch, const AttentionShape& shape, const ops::Packing& packing,
                  const SampleIndex& index) {
-  IndexPackedKernel<<<BlocksFor(index.batch + 1), kThreads, 0, launch.stream>>>(shape, packing,
-                                                                                index);
+  Enqueue(launch, IndexPackedKernel, {BlocksFor(index.batch + 1), kThreads}, shape, packing, index);
 }
 
 void IndexPadded(const Launch& launch, const ops::Packing& packing, const PaddedBatch& batch,
                  const SampleIndex& index) {
-  IndexPaddedKernel<<<BlocksFor(index.batch), kThreads, 0, launch.stream>>>(packing, batch, index);
+  Enqueue(launch, IndexPaddedKernel, {BlocksFor(index.batch), kThreads}, packing, batch, index);
 }
 
 void Pad(const Launch& launch, const PaddedBatch& batch, const SampleIndex& index,

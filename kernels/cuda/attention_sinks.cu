@@ -8,6 +8,7 @@ namespace {
 template <typename Half>
 __global__ void __launch_bounds__(kThreads)
     AddSinksKernel(const __grid_constant__ ops::AddSinks op) {
+  AwaitPreviousKernel();
   const int heads = op.sinks.size();
   const int width = op.out.cols / heads;
   const int64_t index = ThreadInGrid();
@@ -27,7 +28,7 @@ __global__ void __launch_bounds__(kThreads)
 
 void AddSinks(const Launch& launch, const ops::AddSinks& op) {
   WithHalf(op.out, [&]<typename Half>(Half) {
-    AddSinksKernel<Half><<<BlocksFor(op.log_sum_exp.size()), kThreads, 0, launch.stream>>>(op);
+    Enqueue(launch, AddSinksKernel<Half>, {BlocksFor(op.log_sum_exp.size()), kThreads}, op);
   });
 }
 
@@ -37,6 +38,7 @@ constexpr int kGradientThreads = 1024;
 template <typename Half>
 __global__ void __launch_bounds__(kGradientThreads)
     GradientKernel(const __grid_constant__ ops::SinksGradient op) {
+  AwaitPreviousKernel();
   __shared__ float shared[kWarp];
   const int head = blockIdx.x;
   const int width = op.out.cols / gridDim.x;
@@ -59,7 +61,7 @@ __global__ void __launch_bounds__(kGradientThreads)
 
 void SinksGradient(const Launch& launch, const ops::SinksGradient& op) {
   WithHalf(op.out, [&]<typename Half>(Half) {
-    GradientKernel<Half><<<op.sinks.size(), kGradientThreads, 0, launch.stream>>>(op);
+    Enqueue(launch, GradientKernel<Half>, {op.sinks.size(), kGradientThreads}, op);
   });
 }
 

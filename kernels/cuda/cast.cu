@@ -7,6 +7,7 @@ namespace {
 template <typename T, Output kOutput>
 __global__ void __launch_bounds__(kThreads)
     CastKernel(const Tensor source, const __grid_constant__ Operand out) {
+  AwaitPreviousKernel();
   const Patch patch(source.rows, source.cols);
   Packed<T> in[kPatchRows];
 #pragma unroll
@@ -17,6 +18,7 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 __global__ void __launch_bounds__(kThreads) TransposeKernel(const Tensor source, const Tensor out) {
+  AwaitPreviousKernel();
   const Patch patch(source.rows, source.cols);
   uint2 codes[kPatchRows] = {};
 #pragma unroll
@@ -32,6 +34,7 @@ __global__ void __launch_bounds__(kThreads) TransposeKernel(const Tensor source,
 }
 
 __global__ void FitScaleKernel(Fp8Scale* scale, float target) {
+  AwaitPreviousKernel();
   scale->Fit(scale->measured, target);
   scale->measured = 0;
 }
@@ -45,15 +48,15 @@ void Cast(const Launch& launch, const ops::Cast& op) {
   }
   WithAnyType(source, [&]<typename T>(T) {
     ForEachLaunch(launch, out, [&](auto output) {
-      CastKernel<T, decltype(output)::value>
-          <<<TilesOver(source.rows, source.cols), kThreads, 0, launch.stream>>>(source, out);
+      Enqueue(launch, CastKernel<T, decltype(output)::value>,
+              {TilesOver(source.rows, source.cols), kThreads}, source, out);
     });
   });
 }
 
 void TransposeFp8(const Launch& launch, const ops::TransposeFp8& op) {
-  TransposeKernel<<<TilesOver(op.source.rows, op.source.cols), kThreads, 0, launch.stream>>>(
-      op.source, op.out);
+  Enqueue(launch, TransposeKernel, {TilesOver(op.source.rows, op.source.cols), kThreads}, op.source,
+          op.out);
 }
 
 const bool kRegistered = Kernels::Register(Cast, TransposeFp8);
@@ -61,7 +64,7 @@ const bool kRegistered = Kernels::Register(Cast, TransposeFp8);
 }  // namespace
 
 void FitScale(const Launch& launch, const Operand& operand) {
-  FitScaleKernel<<<1, 1, 0, launch.stream>>>(operand.scale, operand.fit_to);
+  Enqueue(launch, FitScaleKernel, {1, 1}, operand.scale, operand.fit_to);
 }
 
 void Transpose(const Launch& launch, const Operand& operand) {

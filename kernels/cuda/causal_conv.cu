@@ -77,6 +77,7 @@ class Window {
 template <typename Half>
 __global__ void __launch_bounds__(kBlockThreads)
     ForwardKernel(const __grid_constant__ ops::CausalConv op) {
+  AwaitPreviousKernel();
   Window<Half> window(op);
   for (int step = 0; step < kRunRows; step += kBatch) {
     Packed<Half> xs[kBatch];
@@ -119,6 +120,7 @@ __device__ void StoreFilterSums(const Window<Half>& window, const Floats (&sums)
 template <typename Half>
 __global__ void __launch_bounds__(kBlockThreads)
     BackwardKernel(const __grid_constant__ ops::CausalConvBackward op, float* partials) {
+  AwaitPreviousKernel();
   Window<Half> window(op);
   Floats d_filters[kMostTaps] = {};
   Floats d_rows[kMostTaps] = {};
@@ -154,14 +156,14 @@ __global__ void __launch_bounds__(kBlockThreads)
 
 void Forward(const Launch& launch, const ops::CausalConv& op) {
   WithHalf(op.x, [&]<typename Half>(Half) {
-    ForwardKernel<Half><<<GridOver(op.x), kBlockThreads, 0, launch.stream>>>(op);
+    Enqueue(launch, ForwardKernel<Half>, {GridOver(op.x), kBlockThreads}, op);
   });
 }
 
 void Backward(const Launch& launch, const ops::CausalConvBackward& op) {
   WithHalf(op.x, [&]<typename Half>(Half) {
-    BackwardKernel<Half><<<GridOver(op.x), kBlockThreads, 0, launch.stream>>>(
-        op, static_cast<float*>(launch.scratch));
+    Enqueue(launch, BackwardKernel<Half>, {GridOver(op.x), kBlockThreads}, op,
+            static_cast<float*>(launch.scratch));
   });
   const auto& [sink, accumulate] = op.d_filters;
   if (sink) StorePartialSums(launch, GridOver(op.x).y, {sink.Shaped(1, sink.size()), accumulate});

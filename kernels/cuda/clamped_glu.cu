@@ -7,6 +7,7 @@ namespace {
 template <Output kOutput>
 __global__ void __launch_bounds__(kThreads)
     ForwardKernel(const __grid_constant__ ops::ClampedGlu op) {
+  AwaitPreviousKernel();
   using Half = HalfOf<kOutput>;
   const Patch patch(op.out.rows(), op.out.cols());
   Packed<Half> pairs[kPatchRows][2];
@@ -32,6 +33,7 @@ __global__ void __launch_bounds__(kThreads)
 template <Output kOutput>
 __global__ void __launch_bounds__(kThreads)
     BackwardKernel(const __grid_constant__ ops::ClampedGluBackward op) {
+  AwaitPreviousKernel();
   using Half = HalfOf<kOutput>;
   const Patch patch(op.gate_up.rows, op.gate_up.cols);
   Packed<Half> pairs[kPatchRows];
@@ -57,15 +59,15 @@ __global__ void __launch_bounds__(kThreads)
 
 void Forward(const Launch& launch, const ops::ClampedGlu& op) {
   ForEachLaunch(launch, op.out, [&](auto output) {
-    ForwardKernel<decltype(output)::value>
-        <<<TilesOver(op.out.rows(), op.out.cols()), kThreads, 0, launch.stream>>>(op);
+    Enqueue(launch, ForwardKernel<decltype(output)::value>,
+            {TilesOver(op.out.rows(), op.out.cols()), kThreads}, op);
   });
 }
 
 void Backward(const Launch& launch, const ops::ClampedGluBackward& op) {
   ForEachLaunch(launch, op.d_gate_up, [&](auto output) {
-    BackwardKernel<decltype(output)::value>
-        <<<TilesOver(op.gate_up.rows, op.gate_up.cols), kThreads, 0, launch.stream>>>(op);
+    Enqueue(launch, BackwardKernel<decltype(output)::value>,
+            {TilesOver(op.gate_up.rows, op.gate_up.cols), kThreads}, op);
   });
 }
 

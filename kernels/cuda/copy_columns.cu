@@ -8,6 +8,7 @@ namespace {
 template <typename T>
 __global__ void __launch_bounds__(kThreads)
     SumColumnsKernel(const __grid_constant__ ops::CopyColumns op) {
+  AwaitPreviousKernel();
   const Tensor& out = op.out.tensor;
   const int64_t row = ThreadInGrid() / op.count;
   const int64_t col = ThreadInGrid() % op.count;
@@ -23,7 +24,7 @@ void CopyColumns(const Launch& launch, const ops::CopyColumns& op) {
   const Tensor& out = op.out.tensor;
   if (op.sums()) {
     return WithAnyType(out, [&]<typename T>(T) {
-      SumColumnsKernel<T><<<BlocksFor(out.rows * op.count), kThreads, 0, launch.stream>>>(op);
+      Enqueue(launch, SumColumnsKernel<T>, {BlocksFor(out.rows * op.count), kThreads}, op);
     });
   }
   const int64_t size = SizeOf(out.dtype);

@@ -46,6 +46,7 @@ __device__ void StoreGradient(const ops::CrossEntropy& args, int col, const Floa
 template <typename Half>
 __global__ void __launch_bounds__(kRowThreads)
     CrossEntropyKernel(const __grid_constant__ ops::CrossEntropy args, int kept) {
+  AwaitPreviousKernel();
   extern __shared__ uint4 shared_row[];
   __shared__ float shared[2][kWarp];
   Half* cache = reinterpret_cast<Half*>(shared_row);
@@ -131,8 +132,8 @@ void CrossEntropy(const Launch& launch, const ops::CrossEntropy& args) {
   WithHalf(args.logits, [&]<typename Half>(Half) {
     static const int64_t most_kept = MostColumnsKept<Half>();
     const int kept = args.write_gradient ? std::min(args.logits.cols, most_kept) : 0;
-    CrossEntropyKernel<Half>
-        <<<args.logits.rows, kRowThreads, kept * sizeof(Half), launch.stream>>>(args, kept);
+    Enqueue(launch, CrossEntropyKernel<Half>, {args.logits.rows, kRowThreads, kept * sizeof(Half)},
+            args, kept);
   });
   Transpose(launch, args.codes);
 }

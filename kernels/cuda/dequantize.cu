@@ -30,6 +30,7 @@ __device__ Floats ValuesAt(const QuantizedMatrix& source, int64_t index, const f
 template <Output kOutput>
 __global__ void __launch_bounds__(kThreads)
     DequantizeKernel(const QuantizedMatrix source, const __grid_constant__ Operand out) {
+  AwaitPreviousKernel();
   // Constant memory would serve the lanes' different codes one after another.
   __shared__ float nf4_levels[kNf4Codes];
   if (threadIdx.x < kNf4Codes) nf4_levels[threadIdx.x] = Nf4Level(threadIdx.x);
@@ -45,8 +46,8 @@ __global__ void __launch_bounds__(kThreads)
 void Dequantize(const Launch& launch, const ops::Dequantize& op) {
   const QuantizedMatrix& source = op.source;
   ForEachLaunch(launch, op.out, [&](auto output) {
-    DequantizeKernel<decltype(output)::value>
-        <<<TilesOver(source.rows, source.cols), kThreads, 0, launch.stream>>>(source, op.out);
+    Enqueue(launch, DequantizeKernel<decltype(output)::value>,
+            {TilesOver(source.rows, source.cols), kThreads}, source, op.out);
   });
 }
 

@@ -6,6 +6,7 @@ namespace {
 
 template <typename Half>
 __global__ void __launch_bounds__(kThreads) ForwardKernel(const __grid_constant__ ops::Dropout op) {
+  AwaitPreviousKernel();
   const Patch patch(op.x.rows, op.x.cols);
   Packed<Half> xs[kPatchRows], addends[kPatchRows];
 #pragma unroll
@@ -31,6 +32,7 @@ __global__ void __launch_bounds__(kThreads) ForwardKernel(const __grid_constant_
 template <Output kOutput>
 __global__ void __launch_bounds__(kThreads)
     BackwardKernel(const __grid_constant__ ops::DropoutBackward op, float* partials) {
+  AwaitPreviousKernel();
   using Half = HalfOf<kOutput>;
   const Patch patch(op.d_out.rows, op.d_out.cols);
   Packed<Half> d_outs[kPatchRows];
@@ -50,15 +52,15 @@ __global__ void __launch_bounds__(kThreads)
 
 void Forward(const Launch& launch, const ops::Dropout& op) {
   WithHalf(op.x, [&]<typename Half>(Half) {
-    ForwardKernel<Half><<<TilesOver(op.x.rows, op.x.cols), kThreads, 0, launch.stream>>>(op);
+    Enqueue(launch, ForwardKernel<Half>, {TilesOver(op.x.rows, op.x.cols), kThreads}, op);
   });
 }
 
 void Backward(const Launch& launch, const ops::DropoutBackward& op) {
   const dim3 tiles = TilesOver(op.d_out.rows, op.d_out.cols);
   ForEachLaunch(launch, op.d_x, [&](auto output) {
-    BackwardKernel<decltype(output)::value>
-        <<<tiles, kThreads, 0, launch.stream>>>(op, static_cast<float*>(launch.scratch));
+    Enqueue(launch, BackwardKernel<decltype(output)::value>, {tiles, kThreads}, op,
+            static_cast<float*>(launch.scratch));
   });
   StorePartialSums(launch, tiles.y, op.d_bias);
 }

@@ -49,6 +49,7 @@ struct PlusBias {
 template <typename Half, typename Change>
 __global__ void __launch_bounds__(kThreads)
     MapKernel(const Tensor in, const Change change, const Tensor out) {
+  AwaitPreviousKernel();
   const int64_t row = ThreadInGrid() * kVector / out.cols;
   const int64_t col = ThreadInGrid() * kVector % out.cols;
   if (row >= out.rows) return;
@@ -61,14 +62,15 @@ template <typename Change>
 void Map(const Launch& launch, const Tensor& in, const Change& change, const Tensor& out) {
   if (out.rows == 0) return;
   WithHalf(out, [&]<typename Half>(Half) {
-    MapKernel<Half>
-        <<<BlocksFor(out.size() / kVector), kThreads, 0, launch.stream>>>(in, change, out);
+    Enqueue(launch, MapKernel<Half, Change>, {BlocksFor(out.size() / kVector), kThreads}, in,
+            change, out);
   });
 }
 
 template <typename Half>
 __global__ void __launch_bounds__(kThreads)
     BiasGradientKernel(const Tensor d_out, float* partials) {
+  AwaitPreviousKernel();
   const Patch patch(d_out.rows, d_out.cols);
   Floats sums = {};
 #pragma unroll
@@ -102,8 +104,8 @@ void BiasGradient(const Launch& launch, const ops::BiasGradient& op) {
   const Tensor& d_out = op.d_out;
   const dim3 tiles = TilesOver(d_out.rows, d_out.cols);
   WithHalf(d_out, [&]<typename Half>(Half) {
-    BiasGradientKernel<Half>
-        <<<tiles, kThreads, 0, launch.stream>>>(d_out, static_cast<float*>(launch.scratch));
+    Enqueue(launch, BiasGradientKernel<Half>, {tiles, kThreads}, d_out,
+            static_cast<float*>(launch.scratch));
   });
   StorePartialSums(launch, tiles.y, op.d_bias);
 }

@@ -6,6 +6,7 @@ namespace {
 
 // It only moves bits, and so serves FP16 too.
 __global__ void GatherKernel(const Tensor source, const int32_t* indices, const Tensor out) {
+  AwaitPreviousKernel();
   const int64_t row = ThreadInGrid() * kVector / out.cols;
   const int64_t col = ThreadInGrid() * kVector % out.cols;
   if (row >= out.rows) return;
@@ -19,6 +20,7 @@ constexpr int kLongGroup = 1024;
 // So many threads own eight columns of one of the table's rows, so there are no atomics.
 template <typename T, typename Half, int kSharers>
 __global__ void BackwardKernel(const __grid_constant__ ops::EmbeddingBackward args) {
+  AwaitPreviousKernel();
   const int64_t first = ThreadInGrid() / kSharers * kVector;
   const int64_t group = first / args.d_table.tensor.cols;
   const int64_t col = first % args.d_table.tensor.cols;
@@ -44,8 +46,8 @@ __global__ void BackwardKernel(const __grid_constant__ ops::EmbeddingBackward ar
 }
 
 void GatherRows(const Launch& launch, const ops::GatherRows& op) {
-  GatherKernel<<<BlocksFor(op.out.size() / kVector), kThreads, 0, launch.stream>>>(
-      op.source, op.indices.as<int32_t>(), op.out);
+  Enqueue(launch, GatherKernel, {BlocksFor(op.out.size() / kVector), kThreads}, op.source,
+          op.indices.as<int32_t>(), op.out);
 }
 
 void EmbeddingBackward(const Launch& launch, const ops::EmbeddingBackward& args) {
@@ -57,9 +59,9 @@ void EmbeddingBackward(const Launch& launch, const ops::EmbeddingBackward& args)
   WithType(table, [&]<typename T>(T) {
     WithHalf(args.d_out, [&]<typename Half>(Half) {
       if (args.groups.rows.size() >= groups * kLongGroup) {
-        BackwardKernel<T, Half, kThreads><<<owners, kThreads, 0, launch.stream>>>(args);
+        Enqueue(launch, BackwardKernel<T, Half, kThreads>, {owners, kThreads}, args);
       } else {
-        BackwardKernel<T, Half, 1><<<BlocksFor(owners), kThreads, 0, launch.stream>>>(args);
+        Enqueue(launch, BackwardKernel<T, Half, 1>, {BlocksFor(owners), kThreads}, args);
       }
     });
   });

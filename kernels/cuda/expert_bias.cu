@@ -29,6 +29,7 @@ __device__ void ForEachOwnRow(const Tensor& starts, Visit visit) {
 template <typename Half>
 __global__ void __launch_bounds__(kThreads)
     AddKernel(const __grid_constant__ ops::AddExpertBias op) {
+  AwaitPreviousKernel();
   const int col = OwnColumn();
   if (col >= op.out.cols) return;
   const Floats bias = Load(op.bias.as<float>() + blockIdx.y * op.out.cols + col).Unpack();
@@ -43,6 +44,7 @@ __global__ void __launch_bounds__(kThreads)
 template <typename Half>
 __global__ void __launch_bounds__(kThreads)
     GradientKernel(const __grid_constant__ ops::ExpertBiasGradient op) {
+  AwaitPreviousKernel();
   __shared__ Floats shared[kRowsAtOnce][kPatchesAcross];
   const int col = OwnColumn();
   const bool inside = col < op.d_out.cols;
@@ -64,13 +66,13 @@ __global__ void __launch_bounds__(kThreads)
 
 void AddExpertBias(const Launch& launch, const ops::AddExpertBias& op) {
   WithHalf(op.out, [&]<typename Half>(Half) {
-    AddKernel<Half><<<BlocksOver(op.starts, op.out.cols), kThreads, 0, launch.stream>>>(op);
+    Enqueue(launch, AddKernel<Half>, {BlocksOver(op.starts, op.out.cols), kThreads}, op);
   });
 }
 
 void ExpertBiasGradient(const Launch& launch, const ops::ExpertBiasGradient& op) {
   WithHalf(op.d_out, [&]<typename Half>(Half) {
-    GradientKernel<Half><<<BlocksOver(op.starts, op.d_out.cols), kThreads, 0, launch.stream>>>(op);
+    Enqueue(launch, GradientKernel<Half>, {BlocksOver(op.starts, op.d_out.cols), kThreads}, op);
   });
 }
 

@@ -7,14 +7,15 @@ namespace {
 
 template <typename T>
 __global__ void FillNormalKernel(T* values, int64_t count, float deviation, uint64_t key) {
+  AwaitPreviousKernel();
   const int64_t position = ThreadInGrid();
   if (position < count) values[position] = deviation * RandomNormal(key, position);
 }
 
 void FillNormal(const Launch& launch, const ops::FillNormal& op) {
   WithAnyType(op.tensor, [&]<typename T>(T) {
-    FillNormalKernel<<<BlocksFor(op.tensor.size()), kThreads, 0, launch.stream>>>(
-        op.tensor.as<T>(), op.tensor.size(), op.deviation, op.key);
+    Enqueue(launch, FillNormalKernel<T>, {BlocksFor(op.tensor.size()), kThreads}, op.tensor.as<T>(),
+            op.tensor.size(), op.deviation, op.key);
   });
 }
 

@@ -12,6 +12,7 @@ using enum ops::Activation;
 template <Output kOutput>
 __global__ void __launch_bounds__(kThreads)
     SigmoidKernel(const __grid_constant__ ops::SigmoidGate op) {
+  AwaitPreviousKernel();
   using Half = HalfOf<kOutput>;
   const Patch patch(op.x.rows, op.x.cols);
   Packed<Half> xs[kPatchRows], gates[kPatchRows];
@@ -28,14 +29,15 @@ __global__ void __launch_bounds__(kThreads)
 
 void SigmoidGate(const Launch& launch, const ops::SigmoidGate& op) {
   ForEachLaunch(launch, op.out, [&](auto output) {
-    SigmoidKernel<decltype(output)::value>
-        <<<TilesOver(op.x.rows, op.x.cols), kThreads, 0, launch.stream>>>(op);
+    Enqueue(launch, SigmoidKernel<decltype(output)::value>,
+            {TilesOver(op.x.rows, op.x.cols), kThreads}, op);
   });
 }
 
 template <typename Half>
 __global__ void __launch_bounds__(kThreads)
     SigmoidBackwardKernel(const __grid_constant__ ops::SigmoidGateBackward op) {
+  AwaitPreviousKernel();
   const int64_t at = ThreadInGrid() * kVector;
   if (at >= op.x.size()) return;
   const Floats x = Load(op.x.as<Half>() + at).Unpack();
@@ -50,8 +52,7 @@ __global__ void __launch_bounds__(kThreads)
 
 void SigmoidGateBackward(const Launch& launch, const ops::SigmoidGateBackward& op) {
   WithHalf(op.x, [&]<typename Half>(Half) {
-    SigmoidBackwardKernel<Half>
-        <<<BlocksFor(op.x.size() / kVector), kThreads, 0, launch.stream>>>(op);
+    Enqueue(launch, SigmoidBackwardKernel<Half>, {BlocksFor(op.x.size() / kVector), kThreads}, op);
   });
 }
 
@@ -104,6 +105,7 @@ int BlocksForHeads(const Tensor& x, const Tensor& weight) {
 
 template <Output kOutput>
 __global__ void __launch_bounds__(kThreads) NormKernel(const __grid_constant__ ops::GatedNorm op) {
+  AwaitPreviousKernel();
   using Half = HalfOf<kOutput>;
   OperandWriter<kOutput> writer(op.out);
   ForEachHead(op.x, op.weight, [&](const HeadPart& part) {
@@ -118,8 +120,8 @@ __global__ void __launch_bounds__(kThreads) NormKernel(const __grid_constant__ o
 
 void GatedNorm(const Launch& launch, const ops::GatedNorm& op) {
   ForEachLaunch(launch, op.out, [&](auto output) {
-    NormKernel<decltype(output)::value>
-        <<<BlocksForHeads(op.x, op.weight), kThreads, 0, launch.stream>>>(op);
+    Enqueue(launch, NormKernel<decltype(output)::value>,
+            {BlocksForHeads(op.x, op.weight), kThreads}, op);
   });
   Transpose(launch, op.out);
 }
@@ -127,6 +129,7 @@ void GatedNorm(const Launch& launch, const ops::GatedNorm& op) {
 template <typename Half>
 __global__ void __launch_bounds__(kThreads)
     NormBackwardKernel(const __grid_constant__ ops::GatedNormBackward op, float* partials) {
+  AwaitPreviousKernel();
   Floats d_weight = {};
   ForEachHead(op.x, op.weight, [&](const HeadPart& part) {
     const Floats x = part.Of<Half>(op.x), gate = part.Of<Half>(op.gates);
@@ -156,8 +159,8 @@ __global__ void __launch_bounds__(kThreads)
 void GatedNormBackward(const Launch& launch, const ops::GatedNormBackward& op) {
   const int blocks = BlocksForHeads(op.x, op.weight);
   WithHalf(op.x, [&]<typename Half>(Half) {
-    NormBackwardKernel<Half>
-        <<<blocks, kThreads, 0, launch.stream>>>(op, static_cast<float*>(launch.scratch));
+    Enqueue(launch, NormBackwardKernel<Half>, {blocks, kThreads}, op,
+            static_cast<float*>(launch.scratch));
   });
   StorePartialSums(launch, blocks, op.d_weight);
 }
@@ -165,6 +168,7 @@ void GatedNormBackward(const Launch& launch, const ops::GatedNormBackward& op) {
 // Copies from `joint` for SplitGates, and to it for JoinGates.
 template <typename Op>
 __global__ void __launch_bounds__(kThreads) CopyGatesKernel(const __grid_constant__ Op op) {
+  AwaitPreviousKernel();
   const int64_t at = ThreadInGrid() * kVector;
   if (at >= op.joint.size()) return;
   const int64_t row = at / op.joint.cols;
@@ -179,7 +183,7 @@ __global__ void __launch_bounds__(kThreads) CopyGatesKernel(const __grid_constan
 
 template <typename Op>
 void CopyGates(const Launch& launch, const Op& op) {
-  CopyGatesKernel<<<BlocksFor(op.joint.size() / kVector), kThreads, 0, launch.stream>>>(op);
+  Enqueue(launch, CopyGatesKernel<Op>, {BlocksFor(op.joint.size() / kVector), kThreads}, op);
 }
 
 const bool kRegistered =

@@ -55,6 +55,7 @@ struct Input {
 
 template <Output kOutput, bool kExact>
 __global__ void __launch_bounds__(kThreads) ForwardKernel(const __grid_constant__ ops::Gelu args) {
+  AwaitPreviousKernel();
   using Half = HalfOf<kOutput>;
   const Patch patch(args.up.rows, args.up.cols);
   const Input<Half> in(patch, args);
@@ -73,6 +74,7 @@ __global__ void __launch_bounds__(kThreads) ForwardKernel(const __grid_constant_
 template <Output kOutput, bool kExact>
 __global__ void __launch_bounds__(kThreads, 2)
     BackwardKernel(const __grid_constant__ ops::GeluBackward args, float* partials) {
+  AwaitPreviousKernel();
   using Half = HalfOf<kOutput>;
   const Patch patch(args.d_out.rows, args.d_out.cols);
   const Input<Half> in(patch, args.forward);
@@ -120,7 +122,7 @@ void Gelu(const Launch& launch, const ops::Gelu& args) {
   ForEachLaunch(launch, args.out, [&](auto output) {
     constexpr Output kOutput = decltype(output)::value;
     const auto kernel = args.exact ? ForwardKernel<kOutput, true> : ForwardKernel<kOutput, false>;
-    kernel<<<TilesOver(args.up.rows, args.up.cols), kThreads, 0, launch.stream>>>(args);
+    Enqueue(launch, kernel, {TilesOver(args.up.rows, args.up.cols), kThreads}, args);
   });
   Transpose(launch, args.out);
 }
@@ -131,7 +133,7 @@ void GeluBackward(const Launch& launch, const ops::GeluBackward& args) {
     constexpr Output kOutput = decltype(output)::value;
     const auto kernel =
         args.forward.exact ? BackwardKernel<kOutput, true> : BackwardKernel<kOutput, false>;
-    kernel<<<tiles, kThreads, 0, launch.stream>>>(args, static_cast<float*>(launch.scratch));
+    Enqueue(launch, kernel, {tiles, kThreads}, args, static_cast<float*>(launch.scratch));
   });
   StorePartialSums(launch, tiles.y, args.d_bias);
 }

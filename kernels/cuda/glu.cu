@@ -71,6 +71,7 @@ __device__ void Round(const Patch& patch, int i, const Floats& gate, const Float
 template <Activation kActivation, Output kOutput>
 __global__ void __launch_bounds__(kThreads, 4)
     ForwardKernel(const __grid_constant__ ops::Glu args) {
+  AwaitPreviousKernel();
   using Half = HalfOf<kOutput>;
   const Patch patch(args.out.rows(), args.out.cols());
   const GateUp<Half> in(patch, args.gate_up);
@@ -89,6 +90,7 @@ __global__ void __launch_bounds__(kThreads, 4)
 template <Activation kActivation, Output kOutput>
 __global__ void __launch_bounds__(kThreads, 3)
     BackwardKernel(const __grid_constant__ ops::GluBackward args) {
+  AwaitPreviousKernel();
   using Half = HalfOf<kOutput>;
   const Patch patch(args.d_out.rows, args.d_out.cols);
   Packed<Half> d_out[kPatchRows];
@@ -139,8 +141,8 @@ void ForEachLaunchOf(const Launch& launch, Activation activation, const Operand&
 void Forward(const Launch& launch, const ops::Glu& op) {
   const dim3 tiles = TilesOver(op.out.rows(), op.out.cols());
   ForEachLaunchOf(launch, op.activation, op.out, [&](auto activation, auto output) {
-    ForwardKernel<decltype(activation)::value, decltype(output)::value>
-        <<<tiles, kThreads, 0, launch.stream>>>(op);
+    Enqueue(launch, ForwardKernel<decltype(activation)::value, decltype(output)::value>,
+            {tiles, kThreads}, op);
   });
   Transpose(launch, op.out);
 }
@@ -148,8 +150,8 @@ void Forward(const Launch& launch, const ops::Glu& op) {
 void Backward(const Launch& launch, const ops::GluBackward& op) {
   const dim3 tiles = TilesOver(op.d_out.rows, op.d_out.cols);
   ForEachLaunchOf(launch, op.activation, op.d_gate_up, [&](auto activation, auto output) {
-    BackwardKernel<decltype(activation)::value, decltype(output)::value>
-        <<<tiles, kThreads, 0, launch.stream>>>(op);
+    Enqueue(launch, BackwardKernel<decltype(activation)::value, decltype(output)::value>,
+            {tiles, kThreads}, op);
   });
 }
 

@@ -11,6 +11,7 @@ namespace {
 template <Output kOutput>
 __global__ void __launch_bounds__(kThreads)
     ForwardKernel(const __grid_constant__ ops::LayerNorm args) {
+  AwaitPreviousKernel();
   using Half = HalfOf<kOutput>;
   constexpr int kStride = kWarp * kVector;
   const ops::RmsNorm& norm = args.norm;
@@ -56,6 +57,7 @@ __global__ void __launch_bounds__(kThreads)
 template <typename Half>
 __global__ void __launch_bounds__(1024)
     BackwardKernel(const __grid_constant__ ops::RmsNormBackward args, float* partials) {
+  AwaitPreviousKernel();
   // One set for each of a row's sums, so that two barriers pass before a set is used again.
   __shared__ float shared[3][kWarp];
   const int col = threadIdx.x * kVector;
@@ -104,8 +106,8 @@ __global__ void __launch_bounds__(1024)
 void LayerNorm(const Launch& launch, const ops::LayerNorm& args) {
   const Operand& out = args.norm.out;
   ForEachLaunch(launch, out, [&](auto output) {
-    ForwardKernel<decltype(output)::value>
-        <<<BlocksFor(out.rows() * kWarp), kThreads, 0, launch.stream>>>(args);
+    Enqueue(launch, ForwardKernel<decltype(output)::value>,
+            {BlocksFor(out.rows() * kWarp), kThreads}, args);
   });
   Transpose(launch, out);
 }
@@ -115,8 +117,8 @@ void LayerNormBackward(const Launch& launch, const ops::LayerNormBackward& args)
   const int blocks = std::min<int64_t>(
       {launch.multiprocessors * (1024 / threads), kMostPartials, args.norm.x.rows});
   WithHalf(args.norm.x, [&]<typename Half>(Half) {
-    BackwardKernel<Half>
-        <<<blocks, threads, 0, launch.stream>>>(args.norm, static_cast<float*>(launch.scratch));
+    Enqueue(launch, BackwardKernel<Half>, {blocks, threads}, args.norm,
+            static_cast<float*>(launch.scratch));
   });
   StorePartialSums(launch, blocks, args.norm.x.cols, args.norm.d_weight, args.d_bias);
 }

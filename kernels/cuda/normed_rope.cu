@@ -118,6 +118,7 @@ struct Part {
 template <int kHeadLanes, typename Half>
 __global__ void __launch_bounds__(kThreads)
     ForwardKernel(const __grid_constant__ ops::NormedRope args) {
+  AwaitPreviousKernel();
   const Part<kHeadLanes> part(args, ThreadInGrid() / kHeadLanes);
   Pairs x = LoadPairs(part.live, At<Half>(args.qkv, part.row, part.col), part.place.distance);
   const float inverse = rsqrtf(part.Mean(Times(x, x)) + args.epsilon);
@@ -159,6 +160,7 @@ template <int kHeadLanes, Output kOutput>
 __global__ void __launch_bounds__(kThreads, 2)
     BackwardKernel(const __grid_constant__ ops::NormedRopeBackward args, unsigned heads,
                    float* partials) {
+  AwaitPreviousKernel();
   using Half = HalfOf<kOutput>;
   constexpr int kHeadsInBlock = kThreads / kHeadLanes;
   OperandWriter<kOutput> writer(args.d_qkv);
@@ -214,8 +216,8 @@ void NormedRope(const Launch& launch, const ops::NormedRope& args) {
   WithLanes(args, [&](auto lanes) {
     using Lanes = decltype(lanes);
     WithHalf(args.qkv, [&]<typename Half>(Half) {
-      ForwardKernel<Lanes::value, Half>
-          <<<BlocksFor(CountHeads(args) * Lanes::value), kThreads, 0, launch.stream>>>(args);
+      Enqueue(launch, ForwardKernel<Lanes::value, Half>,
+              {BlocksFor(CountHeads(args) * Lanes::value), kThreads}, args);
     });
   });
 }
@@ -227,8 +229,8 @@ void NormedRopeBackward(const Launch& launch, const ops::NormedRopeBackward& arg
     const int blocks = std::min<int64_t>(
         {launch.multiprocessors * 4, kMostPartials, BlocksFor(heads * Lanes::value)});
     ForEachLaunch(launch, args.d_qkv, [&](auto output) {
-      BackwardKernel<Lanes::value, decltype(output)::value><<<blocks, kThreads, 0, launch.stream>>>(
-          args, heads, static_cast<float*>(launch.scratch));
+      Enqueue(launch, BackwardKernel<Lanes::value, decltype(output)::value>, {blocks, kThreads},
+              args, heads, static_cast<float*>(launch.scratch));
     });
     StorePartialSums(launch, blocks, args.forward.rotation.shape.head_dim, args.d_query_weight,
                      args.d_key_weight);

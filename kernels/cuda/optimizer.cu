@@ -33,6 +33,7 @@ __device__ void Measure(const ops::AdamW& args, const Floats& weights) {
 // For FP32 and BF16 alone, which it moves at the memory's full speed.
 template <typename Weight, typename Gradient, typename Moment>
 __global__ void __launch_bounds__(kThreads) AdamWKernel(const __grid_constant__ ops::AdamW args) {
+  AwaitPreviousKernel();
   const int64_t begin = ThreadInGrid() * kVector;
   const int64_t count = args.weight.size() - begin;
   const Gradient* gradients = args.gradient.as<Gradient>() + begin;
@@ -69,6 +70,7 @@ __global__ void __launch_bounds__(kThreads) AdamWKernel(const __grid_constant__ 
 
 __global__ void __launch_bounds__(kThreads)
     NarrowAdamWKernel(const __grid_constant__ ops::AdamW args) {
+  AwaitPreviousKernel();
   const int64_t begin = ThreadInGrid() * kVector;
   const Floats gradient = LoadStored(args.gradient, begin);
   Floats weight = LoadStored(args.weight, begin);
@@ -86,6 +88,7 @@ __global__ void __launch_bounds__(kThreads)
 
 __global__ void __launch_bounds__(kThreads)
     AddStoredKernel(const __grid_constant__ ops::AddStored args) {
+  AwaitPreviousKernel();
   const int64_t begin = ThreadInGrid() * kVector;
   Floats sums = LoadStored(args.term, begin);
   const Floats before = args.accumulate ? LoadStored(args.out, begin) : Floats{};
@@ -99,19 +102,19 @@ bool IsWide(const Tensor& tensor) {
 }
 
 void AddStored(const Launch& launch, const ops::AddStored& args) {
-  AddStoredKernel<<<BlocksFor(args.out.size() / kVector), kThreads, 0, launch.stream>>>(args);
+  Enqueue(launch, AddStoredKernel, {BlocksFor(args.out.size() / kVector), kThreads}, args);
 }
 
 void AdamW(const Launch& launch, const ops::AdamW& args) {
   const unsigned blocks = BlocksFor(DivideUp(args.weight.size(), kVector));
   if (!IsWide(args.weight) || !IsWide(args.gradient) || !IsWide(args.first_moment)) {
-    NarrowAdamWKernel<<<blocks, kThreads, 0, launch.stream>>>(args);
+    Enqueue(launch, NarrowAdamWKernel, {blocks, kThreads}, args);
     return;
   }
   WithType(args.weight, [&]<typename Weight>(Weight) {
     WithType(args.gradient, [&]<typename Gradient>(Gradient) {
       WithType(args.first_moment, [&]<typename Moment>(Moment) {
-        AdamWKernel<Weight, Gradient, Moment><<<blocks, kThreads, 0, launch.stream>>>(args);
+        Enqueue(launch, AdamWKernel<Weight, Gradient, Moment>, {blocks, kThreads}, args);
       });
     });
   });

@@ -24,6 +24,7 @@ __device__ void ForEachInRun(const ops::SortByExpert& op, Visit visit) {
 
 __global__ void __launch_bounds__(kSortThreads)
     CountKernel(const __grid_constant__ ops::SortByExpert op, int* counts) {
+  AwaitPreviousKernel();
   int count = 0;
   ForEachInRun(op, [&](int, bool chosen) { count += chosen; });
   count = WarpSum(count);
@@ -32,6 +33,7 @@ __global__ void __launch_bounds__(kSortThreads)
 
 __global__ void __launch_bounds__(kSortThreads)
     PlaceKernel(const __grid_constant__ ops::SortByExpert op, const int* counts) {
+  AwaitPreviousKernel();
   __shared__ int shared[kWarp];
   const int lane = threadIdx.x % kWarp;
   const int warp = threadIdx.x / kWarp;
@@ -63,8 +65,8 @@ void SortByExpert(const Launch& launch, const ops::SortByExpert& op) {
     cudaMemsetAsync(places.data, -1, places.bytes(), launch.stream);
   const int experts = op.permutation.starts.size() - 1;
   auto* counts = static_cast<int*>(launch.scratch);
-  CountKernel<<<experts, kSortThreads, 0, launch.stream>>>(op, counts);
-  PlaceKernel<<<experts, kSortThreads, 0, launch.stream>>>(op, counts);
+  Enqueue(launch, CountKernel, {experts, kSortThreads}, op, counts);
+  Enqueue(launch, PlaceKernel, {experts, kSortThreads}, op, counts);
 }
 
 // Writes each routed row as its token's row of `x`, times its weight if there are any.
@@ -72,6 +74,7 @@ template <Output kOutput>
 __global__ void __launch_bounds__(kThreads)
     DistributeKernel(const Tensor x, const int32_t* sources, int per_token, const float* weights,
                      const __grid_constant__ Operand routed) {
+  AwaitPreviousKernel();
   using Half = HalfOf<kOutput>;
   const Patch patch(routed.rows(), routed.cols());
   Packed<Half> in[kPatchRows];
@@ -93,9 +96,9 @@ __global__ void __launch_bounds__(kThreads)
 void Distribute(const Launch& launch, const Tensor& x, const Tensor& sources, int per_token,
                 const Tensor& weights, const Operand& routed) {
   ForEachLaunch(launch, routed, [&](auto output) {
-    DistributeKernel<decltype(output)::value>
-        <<<TilesOver(routed.rows(), routed.cols()), kThreads, 0, launch.stream>>>(
-            x, sources.as<int32_t>(), per_token, weights.as<float>(), routed);
+    Enqueue(launch, DistributeKernel<decltype(output)::value>,
+            {TilesOver(routed.rows(), routed.cols()), kThreads}, x, sources.as<int32_t>(),
+            per_token, weights.as<float>(), routed);
   });
 }
 
@@ -106,6 +109,7 @@ void Permute(const Launch& launch, const ops::Permute& op) {
 template <typename Half>
 __global__ void __launch_bounds__(kThreads)
     UnpermuteKernel(const __grid_constant__ ops::Unpermute op) {
+  AwaitPreviousKernel();
   const int vectors = op.out.cols / kVector;
   const int token = ThreadInGrid() / vectors;
   const int col = ThreadInGrid() % vectors * kVector;
@@ -124,7 +128,7 @@ __global__ void __launch_bounds__(kThreads)
 
 void Unpermute(const Launch& launch, const ops::Unpermute& op) {
   WithHalf(op.out, [&]<typename Half>(Half) {
-    UnpermuteKernel<Half><<<BlocksFor(op.out.size() / kVector), kThreads, 0, launch.stream>>>(op);
+    Enqueue(launch, UnpermuteKernel<Half>, {BlocksFor(op.out.size() / kVector), kThreads}, op);
   });
 }
 
@@ -132,6 +136,7 @@ void Unpermute(const Launch& launch, const ops::Unpermute& op) {
 template <typename Half>
 __global__ void __launch_bounds__(kThreads)
     WeightsGradientKernel(const __grid_constant__ ops::UnpermuteBackward op) {
+  AwaitPreviousKernel();
   const int choice = ThreadInGrid() / kWarp;
   if (choice >= op.rows.size()) return;
   const int row = op.rows.as<int32_t>()[choice];
@@ -154,8 +159,7 @@ void UnpermuteBackward(const Launch& launch, const ops::UnpermuteBackward& op) {
     Distribute(launch, op.d_out, op.sources, op.weights.cols, op.weights, op.d_routed);
   if (!op.d_weights) return;
   WithHalf(op.d_out, [&]<typename Half>(Half) {
-    WeightsGradientKernel<Half>
-        <<<BlocksFor(op.rows.size() * kWarp), kThreads, 0, launch.stream>>>(op);
+    Enqueue(launch, WeightsGradientKernel<Half>, {BlocksFor(op.rows.size() * kWarp), kThreads}, op);
   });
 }
 

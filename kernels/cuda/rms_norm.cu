@@ -11,6 +11,7 @@ namespace {
 template <Output kOutput>
 __global__ void __launch_bounds__(kThreads)
     ForwardKernel(const __grid_constant__ ops::RmsNorm args) {
+  AwaitPreviousKernel();
   using Half = HalfOf<kOutput>;
   const int64_t row = ThreadInGrid() / kWarp;
   const int cols = row < args.x.rows ? args.x.cols : 0;
@@ -69,6 +70,7 @@ constexpr int kRowsAtOnce = 2;
 template <typename Half>
 __global__ void __launch_bounds__(1024)
     BackwardKernel(const __grid_constant__ ops::RmsNormBackward args, float* partials) {
+  AwaitPreviousKernel();
   // Two sets take turns, which leaves one barrier for each sum.
   __shared__ float shared[2][kWarp];
   const int col = threadIdx.x * kVector;
@@ -113,8 +115,8 @@ __global__ void __launch_bounds__(1024)
 
 void RmsNorm(const Launch& launch, const ops::RmsNorm& args) {
   ForEachLaunch(launch, args.out, [&](auto output) {
-    ForwardKernel<decltype(output)::value>
-        <<<BlocksFor(args.x.rows * kWarp), kThreads, 0, launch.stream>>>(args);
+    Enqueue(launch, ForwardKernel<decltype(output)::value>,
+            {BlocksFor(args.x.rows * kWarp), kThreads}, args);
   });
   // A block holds too few rows to transpose them, and this reads one byte a value, mostly from L2.
   Transpose(launch, args.out);
@@ -125,8 +127,8 @@ void RmsNormBackward(const Launch& launch, const ops::RmsNormBackward& args) {
   const int blocks = std::min<int64_t>({launch.multiprocessors * (1024 / threads), kMostPartials,
                                         DivideUp(args.x.rows, kRowsAtOnce)});
   WithHalf(args.x, [&]<typename Half>(Half) {
-    BackwardKernel<Half>
-        <<<blocks, threads, 0, launch.stream>>>(args, static_cast<float*>(launch.scratch));
+    Enqueue(launch, BackwardKernel<Half>, {blocks, threads}, args,
+            static_cast<float*>(launch.scratch));
   });
   StorePartialSums(launch, blocks, args.d_weight);
 }

@@ -36,6 +36,7 @@ struct Place {
 // A thread owns eight pairs.
 template <typename Half>
 __global__ void __launch_bounds__(kThreads) ForwardKernel(const __grid_constant__ ops::Rope args) {
+  AwaitPreviousKernel();
   const int half = args.rotation.shape.head_dim / 2;
   const unsigned per_row = args.qkv.cols / (2 * kVector);
   const unsigned thread = blockIdx.x * kThreads + threadIdx.x;
@@ -74,6 +75,7 @@ __global__ void __launch_bounds__(kThreads) ForwardKernel(const __grid_constant_
 template <Output kOutput>
 __global__ void __launch_bounds__(kThreads, 3)
     BackwardKernel(const __grid_constant__ ops::RopeBackward args, float* partials) {
+  AwaitPreviousKernel();
   using Half = HalfOf<kOutput>;
   const AttentionShape& shape = args.rotation.shape;
   const Patch patch(args.d_qkv.rows(), args.d_qkv.cols());
@@ -123,16 +125,16 @@ __global__ void __launch_bounds__(kThreads, 3)
 
 void Rope(const Launch& launch, const ops::Rope& args) {
   WithHalf(args.qkv, [&]<typename Half>(Half) {
-    ForwardKernel<Half>
-        <<<BlocksFor(args.qkv.size() / (2 * kVector)), kThreads, 0, launch.stream>>>(args);
+    Enqueue(launch, ForwardKernel<Half>, {BlocksFor(args.qkv.size() / (2 * kVector)), kThreads},
+            args);
   });
 }
 
 void RopeBackward(const Launch& launch, const ops::RopeBackward& args) {
   const dim3 tiles = TilesOver(args.d_qkv.rows(), args.d_qkv.cols());
   ForEachLaunch(launch, args.d_qkv, [&](auto output) {
-    BackwardKernel<decltype(output)::value>
-        <<<tiles, kThreads, 0, launch.stream>>>(args, static_cast<float*>(launch.scratch));
+    Enqueue(launch, BackwardKernel<decltype(output)::value>, {tiles, kThreads}, args,
+            static_cast<float*>(launch.scratch));
   });
   StorePartialSums(launch, tiles.y, args.d_bias);
 }

@@ -39,6 +39,7 @@ struct Scratch {
 template <typename Half>
 __global__ void __launch_bounds__(kThreads)
     SplitKernel(const Tensor router, const Tensor weights, int last) {
+  AwaitPreviousKernel();
   const int64_t block_size = weights.size() / kRouterTerms;
   const int64_t index = ThreadInGrid();
   if (index >= block_size) return;
@@ -50,8 +51,8 @@ __global__ void __launch_bounds__(kThreads)
 
 void Split(const Launch& launch, const Tensor& router, const Tensor& weights, int last) {
   WithHalf(weights, [&]<typename Half>(Half) {
-    SplitKernel<Half><<<BlocksFor(weights.size() / kRouterTerms), kThreads, 0, launch.stream>>>(
-        router, weights, last);
+    Enqueue(launch, SplitKernel<Half>, {BlocksFor(weights.size() / kRouterTerms), kThreads}, router,
+            weights, last);
   });
 }
 
@@ -99,6 +100,7 @@ __device__ float ChooseLikeliest(const float* probabilities, const ops::ExpertSh
 
 __global__ void __launch_bounds__(kThreads)
     RouteKernel(const __grid_constant__ ops::Route op, const Scratch scratch) {
+  AwaitPreviousKernel();
   const int row = ThreadInGrid() / kWarp;
   const int lane = threadIdx.x % kWarp;
   if (row >= op.x.rows) return;
@@ -129,7 +131,7 @@ void Route(const Launch& launch, const ops::Route& op) {
   const Scratch scratch(launch, op.router, op.x, DType::kF32);
   Split(launch, op.router, scratch.weights, /*last=*/2);
   RunGemm(launch, {{op.x}, {scratch.weights}, {}, scratch.logits});
-  RouteKernel<<<BlocksFor(op.x.rows * kWarp), kThreads, 0, launch.stream>>>(op, scratch);
+  Enqueue(launch, RouteKernel, {BlocksFor(op.x.rows * kWarp), kThreads}, op, scratch);
 }
 
 // A warp takes a row, and writes the gradient of its logits as its first term twice and then its
@@ -137,6 +139,7 @@ void Route(const Launch& launch, const ops::Route& op) {
 template <typename Half>
 __global__ void __launch_bounds__(kThreads)
     LogitsGradientKernel(const __grid_constant__ ops::RouteBackward op, const Scratch scratch) {
+  AwaitPreviousKernel();
   const int row = ThreadInGrid() / kWarp;
   const int lane = threadIdx.x % kWarp;
   if (row >= op.x.rows) return;
@@ -188,6 +191,7 @@ __global__ void __launch_bounds__(kThreads)
 template <typename Half>
 __global__ void __launch_bounds__(kThreads)
     BiasGradientKernel(const Scratch scratch, const GradientSink d_bias) {
+  AwaitPreviousKernel();
   __shared__ float shared[kWarp];
   float sum = 0;
 #pragma unroll 8
@@ -204,10 +208,10 @@ void RouteBackward(const Launch& launch, const ops::RouteBackward& op) {
   using enum ops::GemmRole;
   const Scratch scratch(launch, op.router, op.x, op.x.dtype);
   WithHalf(op.x, [&]<typename Half>(Half) {
-    LogitsGradientKernel<Half>
-        <<<BlocksFor(op.x.rows * kWarp), kThreads, 0, launch.stream>>>(op, scratch);
+    Enqueue(launch, LogitsGradientKernel<Half>, {BlocksFor(op.x.rows * kWarp), kThreads}, op,
+            scratch);
     if (op.d_bias.tensor)
-      BiasGradientKernel<Half><<<op.router.rows, kThreads, 0, launch.stream>>>(scratch, op.d_bias);
+      Enqueue(launch, BiasGradientKernel<Half>, {op.router.rows, kThreads}, scratch, op.d_bias);
   });
   for (GradientSink sink = op.d_router; const int block : {1, 2}) {
     if (!sink.tensor) break;

@@ -10,6 +10,7 @@ constexpr int kSumThreads = kWarp * kWarp;
 // A block takes a sample and 32 experts, one for each lane. Its warps share the rows.
 __global__ void __launch_bounds__(kSumThreads)
     CountKernel(const __grid_constant__ ops::CountRouting op) {
+  AwaitPreviousKernel();
   __shared__ float2 warps[kWarp][kWarp];
   const int sample = blockIdx.x;
   const int lane = threadIdx.x % kWarp;
@@ -44,11 +45,12 @@ __global__ void __launch_bounds__(kSumThreads)
 
 void CountRouting(const Launch& launch, const ops::CountRouting& op) {
   const dim3 blocks(op.packing.samples, DivideUp(op.probabilities.cols, kWarp));
-  CountKernel<<<blocks, kSumThreads, 0, launch.stream>>>(op);
+  Enqueue(launch, CountKernel, {blocks, kSumThreads}, op);
 }
 
 __global__ void __launch_bounds__(kSumThreads)
     BalanceLossKernel(const __grid_constant__ ops::BalanceLoss op) {
+  AwaitPreviousKernel();
   __shared__ double shared[kWarp];
   double sum = 0;
   for (int sample = threadIdx.x / kWarp; sample < op.sums.choices.rows; sample += kWarp) {
@@ -63,7 +65,7 @@ __global__ void __launch_bounds__(kSumThreads)
 }
 
 void BalanceLoss(const Launch& launch, const ops::BalanceLoss& op) {
-  BalanceLossKernel<<<1, kSumThreads, 0, launch.stream>>>(op);
+  Enqueue(launch, BalanceLossKernel, {1, kSumThreads}, op);
 }
 
 const bool kRegistered = Kernels::Register(CountRouting, BalanceLoss);

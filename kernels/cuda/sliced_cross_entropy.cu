@@ -18,6 +18,7 @@ __device__ T BlockMax(T value, T* shared) {
 template <typename Half>
 __global__ void __launch_bounds__(kThreads)
     SummariseKernel(const __grid_constant__ ops::SummariseLogits op) {
+  AwaitPreviousKernel();
   __shared__ float maxima[kWarp];
   __shared__ float sums[kWarp];
   __shared__ int places[kWarp];
@@ -48,6 +49,7 @@ __global__ void __launch_bounds__(kThreads)
 template <typename Half>
 __global__ void __launch_bounds__(kThreads)
     EntropyKernel(const __grid_constant__ ops::SlicedCrossEntropy op) {
+  AwaitPreviousKernel();
   const Tensor& logits = op.entropy.logits;
   const ops::LogitSummary whole = op.WholeOf(blockIdx.x);
   if (threadIdx.x == 0) op.WriteResults(blockIdx.x, whole);
@@ -64,14 +66,14 @@ __global__ void __launch_bounds__(kThreads)
 
 void SummariseLogits(const Launch& launch, const ops::SummariseLogits& op) {
   WithHalf(op.logits, [&]<typename Half>(Half) {
-    SummariseKernel<Half><<<op.logits.rows, kThreads, 0, launch.stream>>>(op);
+    Enqueue(launch, SummariseKernel<Half>, {op.logits.rows, kThreads}, op);
   });
 }
 
 void SlicedCrossEntropy(const Launch& launch, const ops::SlicedCrossEntropy& op) {
   const Tensor& logits = op.entropy.logits;
   WithHalf(logits, [&]<typename Half>(Half) {
-    EntropyKernel<Half><<<logits.rows, kThreads, 0, launch.stream>>>(op);
+    Enqueue(launch, EntropyKernel<Half>, {logits.rows, kThreads}, op);
   });
 }
 

@@ -12,6 +12,7 @@ namespace {
 // A block takes eight columns, one memory sector, and its threads share the rows.
 __global__ void __launch_bounds__(kThreads)
     ColumnSumKernel(const float* partials, int rows, const GradientSink sink) {
+  AwaitPreviousKernel();
   __shared__ float warps[kThreads / kWarp][kVector];
   const int col = blockIdx.x * kVector;
   Floats sums = {};
@@ -44,6 +45,7 @@ struct Batch {
 
 __global__ void __launch_bounds__(kThreads, 4)
     PartialSumKernel(const __grid_constant__ Batch batch, bool squares, double* partials) {
+  AwaitPreviousKernel();
   __shared__ double shared[kWarp];
   const auto term = [squares](float value) { return squares ? value * value : value; };
   double sum = 0;
@@ -80,6 +82,7 @@ __global__ void __launch_bounds__(kThreads, 4)
 
 __global__ void __launch_bounds__(kMostPartials)
     TotalKernel(const double* partials, int count, double* total) {
+  AwaitPreviousKernel();
   __shared__ double shared[kWarp];
   const double sum = BlockSum(threadIdx.x < count ? partials[threadIdx.x] : 0.0, shared);
   if (threadIdx.x == 0) *total += sum;
@@ -95,9 +98,9 @@ void AddSum(const Launch& launch, const ops::AddSum& op) {
     // All run at once.
     const int blocks = std::min<int64_t>(
         {4 * launch.multiprocessors, kMostPartials, BlocksFor(DivideUp(largest, kVector))});
-    PartialSumKernel<<<blocks, kThreads, 0, launch.stream>>>(
-        batch, op.summand == ops::Summand::kSquares, partials);
-    TotalKernel<<<1, kMostPartials, 0, launch.stream>>>(partials, blocks, op.total);
+    Enqueue(launch, PartialSumKernel, {blocks, kThreads}, batch,
+            op.summand == ops::Summand::kSquares, partials);
+    Enqueue(launch, TotalKernel, {1, kMostPartials}, partials, blocks, op.total);
   }
 }
 
@@ -107,8 +110,8 @@ const bool kRegistered = Kernels::Register(AddSum);
 
 void StorePartialSums(const Launch& launch, int rows, const GradientSink& sink) {
   if (!sink.tensor) return;
-  ColumnSumKernel<<<sink.tensor.cols / kVector, kThreads, 0, launch.stream>>>(
-      static_cast<const float*>(launch.scratch), rows, sink);
+  Enqueue(launch, ColumnSumKernel, {sink.tensor.cols / kVector, kThreads},
+          static_cast<const float*>(launch.scratch), rows, sink);
 }
 
 }  // namespace octet::cuda

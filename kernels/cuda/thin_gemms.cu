@@ -94,6 +94,7 @@ struct Layout {
 template <DType kWide, bool kProjects, bool kSums>
 __global__ void __launch_bounds__(kThreads, 2)
     ThinGemmsKernel(const __grid_constant__ Arguments args) {
+  AwaitPreviousKernel();
   using Wide = Layout<kWide>;
   extern __shared__ uint4 memory[];
   auto& shared = *reinterpret_cast<typename Wide::Shared*>(memory);
@@ -216,6 +217,7 @@ __device__ void Put(const Terms& terms, int index, float value) {
 __global__ void __launch_bounds__(kThreads)
     AddTermsKernel(const __grid_constant__ Terms first, const __grid_constant__ Terms second,
                    float scale, const Fp8Scale* codes) {
+  AwaitPreviousKernel();
   const bool in_first = ThreadInGrid() < first.size();
   const Terms& terms = in_first ? first : second;
   const int index = ThreadInGrid() - (in_first ? 0 : first.size());
@@ -237,7 +239,7 @@ void Start(const Launch& launch, dim3 blocks, const Arguments& args) {
                                                : ThinGemmsKernel<kWide, true, true>;
   constexpr int kBytes = sizeof(typename Layout<kWide>::Shared);
   cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes);
-  kernel<<<blocks, kThreads, kBytes, launch.stream>>>(args);
+  Enqueue(launch, kernel, {blocks, kThreads, kBytes}, args);
 }
 
 void ThinGemms(const Launch& launch, const ops::ThinGemms& op) {
@@ -281,8 +283,8 @@ void ThinGemms(const Launch& launch, const ops::ThinGemms& op) {
                         {op.projected},
                         static_cast<int>(op.columns.first),
                         rank};
-  AddTermsKernel<<<BlocksFor(first.size() + second.size()), kThreads, 0, launch.stream>>>(
-      first, second, op.scale, op.wide.scale);
+  Enqueue(launch, AddTermsKernel, {BlocksFor(first.size() + second.size()), kThreads}, first,
+          second, op.scale, op.wide.scale);
 }
 
 const bool kRegistered = Kernels::Register(ThinGemms);

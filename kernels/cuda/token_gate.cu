@@ -11,6 +11,7 @@ namespace {
 
 template <typename Half>
 __global__ void __launch_bounds__(1024) ForwardKernel(const __grid_constant__ ops::TokenGate op) {
+  AwaitPreviousKernel();
   __shared__ float shared[kWarp];
   const int row = blockIdx.x;
   const int col = threadIdx.x * kVector;
@@ -28,6 +29,7 @@ __global__ void __launch_bounds__(1024) ForwardKernel(const __grid_constant__ op
 template <typename Half>
 __global__ void __launch_bounds__(1024)
     BackwardKernel(const __grid_constant__ ops::TokenGateBackward op, float* partials) {
+  AwaitPreviousKernel();
   // Two sets take turns, which leaves one barrier for each sum.
   __shared__ float shared[2][kWarp];
   const int col = threadIdx.x * kVector;
@@ -56,15 +58,15 @@ int ThreadsFor(const Tensor& x) { return RoundUp(x.cols / kVector, kWarp); }
 
 void Forward(const Launch& launch, const ops::TokenGate& op) {
   WithHalf(op.x, [&]<typename Half>(Half) {
-    ForwardKernel<Half><<<op.x.rows, ThreadsFor(op.x), 0, launch.stream>>>(op);
+    Enqueue(launch, ForwardKernel<Half>, {op.x.rows, ThreadsFor(op.x)}, op);
   });
 }
 
 void Backward(const Launch& launch, const ops::TokenGateBackward& op) {
   const int blocks = std::min<int64_t>(kMostPartials, op.x.rows);
   WithHalf(op.x, [&]<typename Half>(Half) {
-    BackwardKernel<Half>
-        <<<blocks, ThreadsFor(op.x), 0, launch.stream>>>(op, static_cast<float*>(launch.scratch));
+    Enqueue(launch, BackwardKernel<Half>, {blocks, ThreadsFor(op.x)}, op,
+            static_cast<float*>(launch.scratch));
   });
   StorePartialSums(launch, blocks, op.d_weight);
 }

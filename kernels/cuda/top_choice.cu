@@ -7,6 +7,7 @@ namespace {
 // A block takes a row.
 template <typename Half>
 __global__ void __launch_bounds__(kThreads) IsTopChoiceKernel(const ops::IsTopChoice args) {
+  AwaitPreviousKernel();
   const Half* row = At<Half>(args.logits, blockIdx.x, 0);
   const int label = args.labels.as<int32_t>()[blockIdx.x];
   bool is_top = label >= 0;
@@ -22,7 +23,7 @@ __global__ void __launch_bounds__(kThreads) IsTopChoiceKernel(const ops::IsTopCh
 
 void IsTopChoice(const Launch& launch, const ops::IsTopChoice& args) {
   WithHalf(args.logits, [&]<typename Half>(Half) {
-    IsTopChoiceKernel<Half><<<args.logits.rows, kThreads, 0, launch.stream>>>(args);
+    Enqueue(launch, IsTopChoiceKernel<Half>, {args.logits.rows, kThreads}, args);
   });
 }
 

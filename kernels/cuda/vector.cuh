@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "kernels/cuda/launch.h"
+#include "kernels/cuda/enqueue.cuh"
 
 // Threads move eight values at a time, which is one 16-byte access in BF16.
 

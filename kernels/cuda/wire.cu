@@ -42,6 +42,7 @@ __device__ Floats Get<E4m3>(const Wire& wire, int message, int64_t begin) {
 
 template <typename T, typename Format>
 __global__ void __launch_bounds__(kThreads) PackKernel(const __grid_constant__ PackArgs args) {
+  AwaitPreviousKernel();
   const int64_t begin = ThreadInGrid() * kVector;
   if (begin >= args.wire.values) return;
   const T* source = args.source.first.as<T>() + blockIdx.y * args.source.stride + begin;
@@ -50,6 +51,7 @@ __global__ void __launch_bounds__(kThreads) PackKernel(const __grid_constant__ P
 
 template <typename T, typename Format>
 __global__ void __launch_bounds__(kThreads) UnpackKernel(const __grid_constant__ UnpackArgs args) {
+  AwaitPreviousKernel();
   const int64_t begin = ThreadInGrid() * kVector;
   if (begin >= args.wire.values) return;
   T* out = args.out.first.as<T>() + blockIdx.y * args.out.stride + begin;

@@ -134,6 +134,7 @@ __device__ void GateGradients(const ops::DeltaRuleBackward& op, const Shared& sh
 template <typename Half>
 __global__ void __launch_bounds__(kRowThreads, 2)
     GradientsKernel(const __grid_constant__ ops::DeltaRuleBackward op, const Chunks chunks) {
+  AwaitPreviousKernel();
   __shared__ Shared shared;
   Chunk& chunk = chunks.own();
   const Sums<kHead> d_value = Widened(OwnRows(chunk.d_value.T()));
@@ -154,6 +155,7 @@ __global__ void __launch_bounds__(kRowThreads, 2)
 template <typename Half>
 __global__ void __launch_bounds__(kRowThreads, 2)
     NormalizationKernel(const __grid_constant__ ops::DeltaRuleBackward op, const Chunks chunks) {
+  AwaitPreviousKernel();
   const ops::DeltaShape& shape = op.in.shape;
   const bool is_query = blockIdx.z == 0;
   Sums<kHead> gradient;
@@ -186,6 +188,7 @@ __device__ void StoreSum(float term, const GradientSink& sink) {
 // A warp takes a head.
 __global__ void ParametersKernel(const __grid_constant__ ops::DeltaRuleBackward op,
                                  const Chunks chunks) {
+  AwaitPreviousKernel();
   float d_a_log = 0, d_dt_bias = 0;
   for (int index = Lane(); index < chunks.count; index += kWarp) {
     d_a_log += chunks.at(index, blockIdx.x).gradients.d_a_log;
@@ -202,10 +205,10 @@ void Backward(const Launch& launch, const ops::DeltaRuleBackward& op) {
   ScanBackward(launch, op.in);
   const dim3 key_heads(chunks.count, op.in.shape.key_heads, 2);
   WithHalf(op.d_out, [&]<typename Half>(Half) {
-    GradientsKernel<Half><<<chunks.grid(), kRowThreads, 0, launch.stream>>>(op, chunks);
-    NormalizationKernel<Half><<<key_heads, kRowThreads, 0, launch.stream>>>(op, chunks);
+    Enqueue(launch, GradientsKernel<Half>, {chunks.grid(), kRowThreads}, op, chunks);
+    Enqueue(launch, NormalizationKernel<Half>, {key_heads, kRowThreads}, op, chunks);
   });
-  ParametersKernel<<<chunks.heads, kWarp, 0, launch.stream>>>(op, chunks);
+  Enqueue(launch, ParametersKernel, {chunks.heads, kWarp}, op, chunks);
 }
 
 const bool kRegistered = Kernels::Register(Backward);

@@ -6,6 +6,7 @@ namespace {
 template <typename Half>
 __global__ void __launch_bounds__(kRowThreads, 3)
     OutputKernel(const __grid_constant__ ops::DeltaRule op, const Chunks chunks) {
+  AwaitPreviousKernel();
   const Chunk& chunk = chunks.own();
   const int width = op.in.shape.value_dim;
   HeadColumns<Half>{op.out, op.out.rows, blockIdx.y * width, width}.Write(
@@ -19,7 +20,7 @@ void Forward(const Launch& launch, const ops::DeltaRule& op) {
   Prepare(launch, op.in, {});
   Scan(launch, op.in);
   WithHalf(op.out, [&]<typename Half>(Half) {
-    OutputKernel<Half><<<chunks.grid(), kRowThreads, 0, launch.stream>>>(op, chunks);
+    Enqueue(launch, OutputKernel<Half>, {chunks.grid(), kRowThreads}, op, chunks);
   });
 }
 

@@ -67,6 +67,7 @@ template <typename Half>
 __global__ void __launch_bounds__(kRowThreads, 3)
     PrepareKernel(const __grid_constant__ ops::DeltaRuleInputs in,
                   const __grid_constant__ Tensor d_out, const Chunks chunks) {
+  AwaitPreviousKernel();
   __shared__ alignas(16) Columns matrix;
   const ops::DeltaShape& shape = in.shape;
   const QkvColumns<Half> qkv = {shape, in.qkv, in.packing.tokens};
@@ -105,7 +106,7 @@ __global__ void __launch_bounds__(kRowThreads, 3)
 void Prepare(const Launch& launch, const ops::DeltaRuleInputs& in, const Tensor& d_out) {
   const Chunks chunks(launch, in);
   WithHalf(in.qkv, [&]<typename Half>(Half) {
-    PrepareKernel<Half><<<chunks.grid(), kRowThreads, 0, launch.stream>>>(in, d_out, chunks);
+    Enqueue(launch, PrepareKernel<Half>, {chunks.grid(), kRowThreads}, in, d_out, chunks);
   });
 }
 

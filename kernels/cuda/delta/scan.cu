@@ -37,6 +37,7 @@ __device__ void Prefetch(const T& object) {
 
 __global__ void __launch_bounds__(kScanThreads)
     ScanKernel(const __grid_constant__ ops::Packing packing, const Chunks chunks) {
+  AwaitPreviousKernel();
   const Span span(packing, chunks);
   if (span.first == span.last && !span.opens) return;
   Sums<kHead> state;
@@ -63,6 +64,7 @@ __global__ void __launch_bounds__(kScanThreads)
 
 __global__ void __launch_bounds__(kScanThreads)
     ScanBackwardKernel(const __grid_constant__ ops::Packing packing, const Chunks chunks) {
+  AwaitPreviousKernel();
   const Span span(packing, chunks);
   if (span.first == span.last && !span.closes) return;
   Sums<kHead> d_state;
@@ -95,11 +97,11 @@ dim3 GridOf(const ops::DeltaRuleInputs& in) {
 }  // namespace
 
 void Scan(const Launch& launch, const ops::DeltaRuleInputs& in) {
-  ScanKernel<<<GridOf(in), kScanThreads, 0, launch.stream>>>(in.packing, {launch, in});
+  Enqueue(launch, ScanKernel, {GridOf(in), kScanThreads}, in.packing, {launch, in});
 }
 
 void ScanBackward(const Launch& launch, const ops::DeltaRuleInputs& in) {
-  ScanBackwardKernel<<<GridOf(in), kScanThreads, 0, launch.stream>>>(in.packing, {launch, in});
+  Enqueue(launch, ScanBackwardKernel, {GridOf(in), kScanThreads}, in.packing, {launch, in});
 }
 
 }  // namespace octet::cuda::delta

@@ -313,6 +313,7 @@ class KeyGradients {
 template <int kHeadDim>
 __global__ void __launch_bounds__(3 * kWarpgroup, 1)
     BackwardKernel(const __grid_constant__ Arguments args) {
+  AwaitPreviousKernel();
   extern __shared__ char memory[];
   const Tiles<kHeadDim> tiles = {
       static_cast<uint32_t>(RoundUp(__cvta_generic_to_shared(memory), kSharedAlignment))};
@@ -359,9 +360,9 @@ bool TryRunWith(const Launch& launch, const AttentionBackward& args) {
       floats + args.workspace_bytes / sizeof(float))
     return false;
 
-  PrepareKernel<kHeadDim, T::kQueries>
-      <<<BlocksFor(work.rows * shape.query_width() / kVector), kThreads, 0, launch.stream>>>(
-          args.op, args.full_length, work);
+  Enqueue(launch, PrepareKernel<kHeadDim, T::kQueries>,
+          {BlocksFor(work.rows * shape.query_width() / kVector), kThreads}, args.op,
+          args.full_length, work);
   // The rows of padding arrive as zeros, whatever they hold.
   const auto map = [&](const Tensor& matrix, int rows) {
     return MapOf(matrix.FirstRows(tokens), rows);
@@ -370,13 +371,12 @@ bool TryRunWith(const Launch& launch, const AttentionBackward& args) {
   cudaFuncSetAttribute(BackwardKernel<kHeadDim>, cudaFuncAttributeMaxDynamicSharedMemorySize,
                        kBytes);
   static_assert(kBytes <= 227 << 10);
-  BackwardKernel<kHeadDim>
-      <<<jobs.count * shape.kv_heads * jobs.splits, 3 * kWarpgroup, kBytes, launch.stream>>>(
+  Enqueue(launch, BackwardKernel<kHeadDim>,
+          {jobs.count * shape.kv_heads * jobs.splits, 3 * kWarpgroup, kBytes},
           {map(forward.qkv.query, T::kQueries), map(forward.qkv.key, kKeys),
            map(forward.qkv.value, kKeys), map(d_out, T::kQueries), map(d_qkv.key, kWarpRows),
            map(d_qkv.value, kWarpRows), work, shape, scale, launch.multiprocessors, jobs});
-  FinishKernel<<<BlocksFor(work.floats / (2 * kVector)), kThreads, 0, launch.stream>>>(work,
-                                                                                       tokens);
+  Enqueue(launch, FinishKernel, {BlocksFor(work.floats / (2 * kVector)), kThreads}, work, tokens);
   return true;
 }
 

@@ -42,6 +42,7 @@ template <int kHeadDim, int kQueries>
 __global__ void __launch_bounds__(kThreads)
     PrepareKernel(const __grid_constant__ ops::AttentionBackward op, int full_length,
                   const __grid_constant__ BackwardWorkspace work) {
+  AwaitPreviousKernel();
   constexpr int kLanes = kHeadDim / kVector;
   const ops::Attention& forward = op.forward;
   const int heads = forward.settings.shape.heads;
@@ -79,6 +80,7 @@ __global__ void __launch_bounds__(kThreads)
 // Rounds the sums into their tensors. A thread takes 8 columns of two rows, which four lanes held.
 static __global__ void __launch_bounds__(kThreads)
     FinishKernel(const __grid_constant__ BackwardWorkspace work, int tokens) {
+  AwaitPreviousKernel();
   constexpr int kPieceThreads = GradientSums::kPieceFloats / (2 * kVector);
   const float* piece =
       work.sums[0].data + ThreadInGrid() / kPieceThreads * GradientSums::kPieceFloats;

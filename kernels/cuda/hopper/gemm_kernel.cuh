@@ -62,6 +62,7 @@ inline constexpr int kBlockThreads = kWarpgroup + kConsumerWarps * kWarp;
 template <typename Problem>
 __global__ void __cluster_dims__(kCluster) __launch_bounds__(kBlockThreads, 1)
     GemmKernel(const __grid_constant__ Problem problem) {
+  AwaitPreviousKernel();
   extern __shared__ char memory[];
   const uint32_t shared = RoundUp(__cvta_generic_to_shared(memory), kSharedAlignment);
   using S = typename Problem::Schedule;
@@ -106,7 +107,7 @@ void Start(const Launch& launch, const Problem& problem) {
   cudaFuncSetAttribute(GemmKernel<Problem>, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes);
   const int clusters =
       std::min(launch.multiprocessors / kCluster, problem.tiles.down * problem.tiles.across);
-  GemmKernel<<<clusters * kCluster, kBlockThreads, kBytes, launch.stream>>>(problem);
+  Enqueue(launch, GemmKernel<Problem>, {clusters * kCluster, kBlockThreads, kBytes}, problem);
 }
 
 // Calls visit(Factors<...>{}) for a GEMM of this role.
